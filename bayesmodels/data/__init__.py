@@ -1,0 +1,1 @@
+"""Checked tables and labels, and the per-class statistics of their rows."""

@@ -1,0 +1,81 @@
+"""Array types, and the few numerical helpers that every layer uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = slice | Array
+
+EPSILON = float(np.finfo(np.float64).eps)
+# exp(-600) is nothing beside 1, yet far enough from underflow to be multiplied by a weight.
+LOG_NOTHING = -600.0
+
+
+def safe_log(values: Any) -> Array:
+    """Take logs, with log(0) = -inf and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum_exp(logs: Array, axis: int) -> Array:
+    """Sum in logs. SciPy's version costs several times as much, which tells in inner loops."""
+    peak = logs.max(axis=axis, keepdims=True)
+    peak[np.isneginf(peak)] = 0.0
+    terms = logs - peak
+    return safe_log(np.exp(terms, out=terms).sum(axis=axis)) + peak.squeeze(axis)
+
+
+def log_normalise(logs: Array, axis: int) -> Array:
+    """Shift logs so that their exponentials sum to 1, however large they are."""
+    shifted = logs - logs.max(axis=axis, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    return shifted
+
+
+def softmax(logs: Array, axis: int) -> Array:
+    """Return the exponential of `log_normalise`."""
+    terms = logs - logs.max(axis=axis, keepdims=True)
+    np.exp(terms, out=terms)
+    terms /= terms.sum(axis=axis, keepdims=True)
+    return terms
+
+
+def has_nan(values: Array) -> bool:
+    """Look for NaN with no temporary array."""
+    return bool(values.size) and bool(np.isnan(values.min()))
+
+
+def group_rows(keys: Array) -> list[Array]:
+    """Return the positions of each distinct integer key, in the order of the keys."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def missing_patterns(values: Array) -> Iterator[tuple[Array | None, Array]]:
+    """Yield the rows that share each mask of observed columns, the fullest masks first.
+
+    `None` stands for all rows.
+    """
+    if not has_nan(values):
+        yield None, np.ones(values.shape[1], dtype=bool)
+        return
+    packed = np.ascontiguousarray(np.packbits(np.isnan(values), axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    groups = group_rows(np.unique(keys, return_inverse=True)[1])
+    for rows in sorted(groups, key=lambda rows: np.isnan(values[rows[0]]).sum()):
+        yield rows, ~np.isnan(values[rows[0]])
+
+
+def select(values: Array, rows: Rows, columns: Array) -> Array:
+    """Take some rows and a mask of columns, with no copy where a view will do."""
+    return values[rows] if columns.all() else values[rows][:, columns]
+
+
+def seeded(seed: int, purpose: str) -> np.random.Generator:
+    """Return the random stream for one purpose, so that no result depends on the order of calls."""
+    return np.random.default_rng([seed, *purpose.encode()])

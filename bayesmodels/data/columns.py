@@ -1,0 +1,86 @@
+"""One column of features as float64, or the reason why it is not one."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Hashable
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.arrays import Array
+from bayesmodels.errors import InputError, InputTypeError, plain
+
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
+_DATE_REMEDY = (
+    "Convert dates and durations to a number in a unit of your choice, such as "
+    "(pandas.to_datetime(column) - start).dt.days."
+)
+
+
+def read_column(column: pd.Series, name: Hashable) -> Array:
+    """Convert a column to float64, with NaN for what is missing."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    present = column.notna().to_numpy()
+    entries = column.to_numpy(dtype=object)[present]
+    if not all(map(_is_real, set(map(type, entries)))):
+        raise _not_numbers(entries, name)
+    values = np.full(len(column), np.nan)
+    values[present] = entries
+    return values
+
+
+def _is_real(kind: type) -> bool:
+    unreal = complex | np.complexfloating | np.timedelta64
+    return issubclass(kind, Number | np.bool_) and not issubclass(kind, unreal)
+
+
+def _not_numbers(entries: Array, name: Hashable) -> InputError:
+    """Describe the most telling entry: one that would not even parse as a number."""
+    wrong = pd.Series([entry for entry in entries if not _is_real(type(entry))], dtype=object)
+    unparsed = wrong[pd.to_numeric(wrong.astype(str).str.strip(), errors="coerce").isna()]
+    example = plain((unparsed if len(unparsed) else wrong).iloc[0])
+    start = f"Column {name!r} of X holds {example!r}, which is not a real number."
+    if isinstance(example, str | bytes):
+        return InputError(f"{start} {_text_remedy(example, name, parses=unparsed.empty)}")
+    if isinstance(example, _DATE_TYPES):
+        return InputError(f"{start} {_DATE_REMEDY}")
+    if isinstance(example, complex):
+        return InputError(f"{start} Complex data not supported: use real and imaginary columns.")
+    return InputTypeError(
+        f"{start} Give each measurement a column of its own: to become a float, an "
+        f"argument must be a string of digits or a number, not {type(example).__name__}."
+    )
+
+
+def _text_remedy(example: Any, name: Hashable, *, parses: bool) -> str:
+    text = str(example).strip()
+    if parses:
+        return "These are numbers stored as text: convert them with pandas.to_numeric."
+    if separator := next((mark for mark in ";\t|" if mark in f"{text}{name}"), None):
+        return f"The file's columns were not split: use pandas.read_csv(..., sep={separator!r})."
+    if _DATE.fullmatch(text):
+        return _DATE_REMEDY
+    if _DECIMAL_COMMA.fullmatch(text):
+        return (
+            "For a decimal comma use pandas.read_csv(..., decimal=','); "
+            "for a comma between thousands, thousands=','."
+        )
+    if str(name).startswith("Unnamed:") or text == str(name).strip():
+        return (
+            "The file seems to have a title above its header, or a repeated header: "
+            "skip such rows with pandas.read_csv(..., skiprows=...)."
+        )
+    return (
+        f"If it marks a missing value, use pandas.read_csv(..., na_values=[{example!r}]). "
+        "Encode categories with pandas.get_dummies, strip units from numbers, and leave out "
+        "labels, identifiers, notes and title rows."
+    )

@@ -1,0 +1,136 @@
+"""Dask collections: reduced to a tally in a tree, and scored lazily by partition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.tally import Tally
+from bayesmodels.data.training import TrainingSet
+from bayesmodels.errors import InputError
+
+_MERGED_AT_ONCE = 8
+
+
+def is_dask(collection: Any) -> bool:
+    """Recognise a Dask array or frame without importing Dask."""
+    return type(collection).__module__.startswith("dask") and hasattr(collection, "to_delayed")
+
+
+def is_frame(collection: Any) -> bool:
+    """Tell a Dask data frame or series from a Dask array."""
+    return hasattr(collection, "map_partitions")
+
+
+def tally_partitions(
+    X: Any, *vectors: Any, read: Callable[..., TrainingSet], correlated: bool
+) -> Tally:
+    """Summarise `X` with the `vectors` that run beside it. No process holds all the rows."""
+    import dask
+
+    X = _whole_rows(X)
+    columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
+    summarise = dask.delayed(partial(_tally_piece, read=read, correlated=correlated), pure=True)
+    level = [summarise(*pieces) for pieces in zip(*columns, strict=True)]
+    while len(level) > 1:
+        starts = range(0, len(level), _MERGED_AT_ONCE)
+        level = [dask.delayed(_merge)(level[at : at + _MERGED_AT_ONCE]) for at in starts]
+    tally: Tally | None = level[0].compute()
+    if tally is None:
+        raise InputError("X has no rows of positive weight. Check the filter that produced it.")
+    return tally
+
+
+def lazy_array(function: Callable[[Any], Any], X: Any) -> Any:
+    """Apply a function from rows to a NumPy array, as a lazy Dask array."""
+    X, empty = _whole_rows(X), _no_rows(function, X)
+    apply = partial(_apply_unless_empty, function, empty)
+    if is_frame(X):
+        return X.map_partitions(apply, meta=empty)
+    if empty.ndim == 1:
+        return X.map_blocks(apply, drop_axis=1, meta=empty)
+    return X.map_blocks(apply, chunks=(X.chunks[0], empty.shape[1:]), meta=empty)
+
+
+def lazy_frame(function: Callable[[Any], pd.DataFrame], X: Any) -> Any:
+    """Apply a function from rows to a DataFrame, as a lazy Dask data frame with X's index."""
+    import dask.dataframe as dd
+
+    X = _whole_rows(X)
+    if not is_frame(X):
+        X = dd.from_dask_array(X, columns=list(range(X.shape[1])))
+    empty = _no_rows(function, X).set_axis(X._meta.index)
+    return X.map_partitions(partial(_apply_unless_empty, function, empty), meta=empty)
+
+
+def _no_rows(function: Callable[[Any], Any], X: Any) -> Any:
+    """Try the function on one blank row, which checks the arguments and gives the result's form."""
+    if is_frame(X):
+        return function(pd.DataFrame(np.nan, index=[0], columns=X.columns))[:0]
+    return function(np.full((1, X.shape[1]), np.nan))[:0]
+
+
+def _apply_unless_empty(function: Callable[[Any], Any], empty: Any, piece: Any) -> Any:
+    return function(piece) if len(piece) else empty
+
+
+def _whole_rows(X: Any) -> Any:
+    if X.ndim != 2:
+        raise InputError(
+            f"Expected a 2D table of cases by features, but X has {X.ndim} dimension(s). "
+            "Reshape your data with X.reshape(-1, 1) or X.to_frame() for one feature."
+        )
+    return X if is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _pieces(collection: Any) -> list[Any]:
+    pieces = collection.to_delayed()
+    return pieces if is_frame(collection) else list(pieces.ravel())
+
+
+def _pieces_beside(X: Any, vector: Any) -> list[Any]:
+    """Split a vector as X is split. Each pair's lengths are checked when it is read."""
+    import dask.array as da
+
+    count = X.npartitions
+    if vector is None:
+        return [None] * count
+    if is_dask(vector) and (is_frame(vector) or np.isnan(vector.shape[0])):
+        if vector.npartitions == count and (is_frame(X) or np.isnan(X.shape[0])):
+            return _pieces(vector)
+        vector = vector.to_dask_array(lengths=True) if is_frame(vector) else _sized(vector)
+    lengths = (
+        tuple(map(int, X.map_partitions(len).compute())) if is_frame(X) else _sized(X).chunks[0]
+    )
+    if sum(lengths) != len(vector):
+        raise InputError(
+            f"X has {sum(lengths):,} rows but y or sample_weight has {len(vector):,}. "
+            "Apply the same filter to both."
+        )
+    if is_dask(vector):
+        return _pieces(da.rechunk(vector, {0: lengths}))
+    return np.split(np.asarray(vector), np.cumsum(lengths)[:-1])
+
+
+def _sized(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+
+
+def _tally_piece(
+    X: Any, *vectors: Any, read: Callable[..., TrainingSet], correlated: bool
+) -> Tally | None:
+    weights = vectors[-1]
+    if all(len(part) == 0 for part in (X, *vectors) if part is not None):
+        return None
+    if weights is not None and not np.asarray(weights).any():
+        return None
+    return Tally.of(read(X, *vectors), correlated=correlated)
+
+
+def _merge(tallies: list[Tally | None]) -> Tally | None:
+    found = [tally for tally in tallies if tally is not None]
+    return reduce(Tally.merge, found) if found else None

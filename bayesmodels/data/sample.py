@@ -1,0 +1,133 @@
+"""A bounded sample of distinct rows, on which "auto" settings are scored.
+
+Each class keeps the rows with the smallest hashes. So the sample does not depend on row order,
+and the samples of batches merge into exactly the sample of the whole.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmodels.data.arrays import Array, Rows
+from bayesmodels.data.blocks import map_blocks
+from bayesmodels.data.training import LabelledRows
+
+SAMPLE_SIZE = 1_000
+_FEWEST_PER_CLASS = 2
+_LARGEST_HASH = np.iinfo(np.uint64).max
+
+
+def bounded_sample(rows: LabelledRows, n_classes: int, size: int = SAMPLE_SIZE) -> LabelledRows:
+    """Return about `size` distinct rows at most, each weighted by its copies.
+
+    Classes get equal quotas, so a rare class is kept whole.
+    """
+    hashes = _hash_rows(rows.values)
+    rows_per_class = np.maximum(np.bincount(rows.codes, minlength=n_classes), 1)
+    # Sort only the rows that can make their quota; ties can force a wider look.
+    reach = 2.0 * _quota(rows_per_class, size) + 16
+    while True:
+        everything = reach >= rows_per_class
+        share = np.where(everything, 0, reach / rows_per_class)
+        ceiling = np.where(everything, _LARGEST_HASH, (share * 2.0**64).astype(np.uint64))
+        near = np.flatnonzero(hashes <= ceiling.take(rows.codes))
+        first, copies = _distinct(hashes[near], rows.codes[near], _weights_of(rows, near))
+        codes = rows.codes[near[first]]
+        found = np.bincount(codes, minlength=n_classes)
+        quota = _quota(np.where(everything, found, rows_per_class), size)
+        if (everything | (found >= quota)).all():
+            break
+        reach *= 16
+    kept = np.arange(len(codes)) - (found.cumsum() - found)[codes] < quota
+    return LabelledRows(rows.values[near[first[kept]]], codes[kept], copies[kept])
+
+
+def distinct_rows(rows: LabelledRows) -> LabelledRows:
+    """Merge the copies of each row into one weighted row, in an order that ignores units."""
+    keys = np.column_stack([rows.codes, rows.values + 0.0])
+    found, inverse = np.unique(keys, axis=0, return_inverse=True)
+    copies = np.bincount(inverse, rows.frequencies)
+    return LabelledRows(np.ascontiguousarray(found[:, 1:]), found[:, 0].astype(np.int16), copies)
+
+
+def merge_samples(first: LabelledRows, second: LabelledRows, n_classes: int) -> LabelledRows:
+    """Return the sample that both sets of rows would have given together."""
+    values = np.concatenate([first.values, second.values])
+    codes = np.concatenate([first.codes, second.codes])
+    weights = np.concatenate([first.frequencies, second.frequencies])
+    return bounded_sample(LabelledRows(values, codes, weights), n_classes)
+
+
+def weighted_to(sample: LabelledRows, count: Array) -> LabelledRows:
+    """Scale each class's weights so that they add up to its true count."""
+    held = sample.counts(len(count))
+    return replace(sample, weights=sample.frequencies * count[sample.codes] / held[sample.codes])
+
+
+def resolution(values: Array) -> Array:
+    """Return the smallest step between distinct values in each column, or inf if there is none."""
+    steps = np.diff(np.sort(values, axis=0), axis=0)
+    return np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
+
+
+def copies_to_leave_out(sample: LabelledRows, count: Array, spread: Array) -> Array:
+    """Return how many copies of each row leave-one-out must remove.
+
+    A duplicated record must go with all its twins, or they predict it too well. But where the
+    measurements are so coarse that a case expects a tie by chance, ties are separate cases, and
+    removing all would cut a hole in the data. `spread` (K, D) holds standard deviations.
+    """
+    copies = sample.frequencies
+    if (copies <= 1).all():
+        return copies
+    # Two normal values fall in the same step with chance step / (2 sqrt(pi) sd).
+    with np.errstate(divide="ignore"):
+        chance = np.minimum(resolution(sample.values) / (2 * np.sqrt(np.pi) * spread), 1)
+    coarse = count * chance.prod(axis=1) >= 1
+    return np.where(coarse[sample.codes], np.minimum(copies, 1), copies)
+
+
+def _weights_of(rows: LabelledRows, positions: Array) -> Array:
+    return np.ones(len(positions)) if rows.weights is None else rows.weights[positions]
+
+
+def _quota(available: Array, size: int) -> int:
+    """Return the largest number of rows per class that keeps the total within `size`."""
+    ascending = np.sort(available)
+    left = size - (ascending.cumsum() - ascending)
+    shares = left // np.arange(len(ascending), 0, -1)
+    binding = shares[shares < ascending]
+    return max(int(binding[0]), _FEWEST_PER_CLASS) if binding.size else size
+
+
+def _distinct(hashes: Array, codes: Array, weights: Array) -> tuple[Array, Array]:
+    """Return one position and the total weight of each distinct row, by class and then hash."""
+    order = np.lexsort((hashes, codes))
+    new = np.ones(len(order), dtype=bool)
+    new[1:] = (np.diff(hashes[order]) != 0) | (np.diff(codes[order]) != 0)
+    return order[new], np.bincount(new.cumsum() - 1, weights[order]).astype(np.float64)
+
+
+def _hash_rows(values: Array) -> Array:
+    """Hash each row to 64 bits."""
+    multipliers = _mix(np.arange(1, values.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    hashes = np.empty(len(values), dtype=np.uint64)
+
+    def fill(rows: Rows) -> None:
+        bits = (values[rows] + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+        # Round numbers differ only in their high bits, which a product would push out.
+        bits ^= bits >> np.uint64(32)
+        hashes[rows] = _mix(np.einsum("nd,d->n", bits, multipliers))
+
+    map_blocks(fill, len(values), width=2 * values.shape[1])
+    return hashes
+
+
+def _mix(bits: Array) -> Array:
+    """Scramble with the constants of SplitMix64."""
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
+    return bits ^ (bits >> np.uint64(31))

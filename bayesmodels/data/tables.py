@@ -1,0 +1,195 @@
+"""Any table of features as one checked float64 array, with its column names and row index."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.sparse import issparse
+
+from bayesmodels.data.arrays import Array, has_nan
+from bayesmodels.data.columns import read_column
+from bayesmodels.errors import InputError, InputTypeError, listing, warn
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a model was fitted to. Those of an array are named by position."""
+
+    names: tuple[Hashable, ...]
+    named: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def pick(self, mask: Array) -> list[Hashable]:
+        """Return the names where `mask` is true."""
+        return [name for name, wanted in zip(self.names, mask, strict=True) if wanted]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of finite features, with NaN where one is missing. `values` may be the caller's own."""
+
+    values: Array
+    columns: Columns
+    index: pd.Index
+    incomplete: bool
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def detached(self) -> Table:
+        """Return a copy that the caller's later changes cannot reach."""
+        return replace(self, values=self.values.copy())
+
+
+def as_input(values: Array, columns: Columns) -> pd.DataFrame | Array:
+    """Return rows in the form that a model was fitted to: with names if it had them."""
+    return pd.DataFrame(values, columns=list(columns.names)) if columns.named else values
+
+
+def read_table(X: Any, like: Columns | None = None, *, owner: str = "the model") -> Table:
+    """Read features. With `like`, take the columns that `owner` was fitted to, in that order."""
+    X = _as_frame_or_array(X)
+    if isinstance(X, pd.DataFrame):
+        X = _match_columns(X, like)
+        columns = Columns(tuple(X.columns.tolist()), named=not _is_positional(X.columns))
+        index = X.index
+    else:
+        columns = Columns(tuple(range(X.shape[1])), named=False)
+        index = pd.RangeIndex(len(X))
+    _check_shape(X.shape, like, owner)
+    if like is not None and like.named and not columns.named:
+        warn(
+            f"X has no column names, so its columns are taken to be {listing(like.names)}, in "
+            "that order. Pass a DataFrame to have them matched by name."
+        )
+    columns = like or columns
+    values = _as_floats(X, columns)
+    return Table(values, columns, index, _check_infinities_and_gaps(values, columns, index))
+
+
+def _as_frame_or_array(X: Any) -> pd.DataFrame | Array:
+    if issparse(X):
+        raise InputTypeError("X is sparse, and sparse input is not supported. Use X.toarray().")
+    if isinstance(X, xr.Dataset | xr.DataArray):
+        X = _from_xarray(X)
+    if isinstance(X, pd.DataFrame):
+        return X
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputTypeError(
+            "X is a lazy frame, which this method cannot take. Load it first, with X.collect() "
+            "for polars or X.compute() for Dask."
+        )
+    if isinstance(frame, nw.DataFrame):
+        return pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+    if isinstance(X, list | tuple) and X and all(isinstance(row, dict) for row in X):
+        return pd.DataFrame(X)
+    return _as_matrix(X)
+
+
+def _from_xarray(X: xr.Dataset | xr.DataArray) -> Any:
+    if isinstance(X, xr.Dataset):
+        if len(X.sizes) != 1:
+            raise InputError(
+                f"A Dataset needs one variable per feature along one dimension, but X has the "
+                f"dimensions {listing(X.sizes)}. Stack them with X.stack(obs=...)."
+            )
+        return X.to_dataframe()[list(X.data_vars)]
+    if X.ndim != 2:
+        return X.to_numpy()
+    return (X.T if X.dims[0] == "feature" or X.dims[1] == "obs" else X).to_pandas()
+
+
+def _as_matrix(X: Any) -> Array:
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise InputError("The rows of X differ in length. Fill each gap with NaN.") from None
+    if array.dtype.names:
+        raise InputError("X is a record array. Convert it with pandas.DataFrame(X).")
+    if array.ndim == 0:
+        raise InputTypeError(
+            f"X must be a table of cases by features, not {type(X).__name__}. "
+            "Use a 2D array or a DataFrame."
+        )
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a 2D table of cases by features, but X has shape {array.shape}. Reshape "
+            "your data with X.reshape(-1, 1) or X.to_frame() for one feature, or with "
+            "X.reshape(1, -1) for one case."
+        )
+    # NumPy turns a whole list into text if one entry is text, which would hide the culprit.
+    return np.array(X, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _is_positional(names: pd.Index) -> bool:
+    return names.equals(pd.RangeIndex(len(names)))
+
+
+def _match_columns(frame: pd.DataFrame, like: Columns | None) -> pd.DataFrame:
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis([" ".join(map(str, name)) for name in frame.columns], axis=1)
+    if like is not None and frame.columns.tolist() != list(like.names):
+        absent = [name for name in like.names if name not in frame.columns]
+        if not absent:
+            frame = frame[list(like.names)]
+        elif like.named and not _is_positional(frame.columns):
+            raise InputError(
+                f"X lacks the column(s) {listing(absent)} that the model was fitted to; it has "
+                f"{listing(frame.columns)}. Rename them, or add a column of NaN for a feature "
+                "that was not measured."
+            )
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise InputError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return frame
+
+
+def _check_shape(shape: tuple[int, ...], like: Columns | None, owner: str) -> None:
+    for size, unit, axis in zip(shape, ("sample", "feature"), ("rows", "columns"), strict=True):
+        if size == 0:
+            raise InputError(
+                f"X has no {axis}: 0 {unit}(s) (shape={shape}) while a minimum of 1 is required. "
+                "Check the filter or file that produced it."
+            )
+    if like is not None and shape[1] != len(like):
+        raise InputError(
+            f"X has {shape[1]} features, but {owner} is expecting {len(like)} features as input. "
+            "Pass the same columns as in fit, with NaN for a feature that was not measured."
+        )
+
+
+def _as_floats(X: pd.DataFrame | Array, columns: Columns) -> Array:
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return np.asarray(X, dtype=np.float64)
+    frame = pd.DataFrame(X)
+    read = [read_column(frame.iloc[:, at], name) for at, name in enumerate(columns.names)]
+    return np.column_stack(read)
+
+
+def _check_infinities_and_gaps(values: Array, columns: Columns, index: pd.Index) -> bool:
+    """Refuse infinities, and tell whether any value is missing."""
+    flat = values.ravel(order="K")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(flat @ flat):  # the fastest single pass, and it clears most tables
+            return False
+    for name, column in zip(columns.names, values.T, strict=True):
+        rows = np.flatnonzero(np.isinf(column))
+        if rows.size:
+            raise InputError(
+                f"Column {name!r} of X holds {column[rows[0]]} in row(s) {listing(index[rows])}. "
+                "If that means a missing value, replace it with NaN: "
+                "numpy.where(numpy.isinf(X), numpy.nan, X), or X.replace(numpy.inf, numpy.nan)."
+            )
+    return has_nan(values)

@@ -1,0 +1,76 @@
+"""All that a closed-form fit keeps of its rows. Tallies of batches merge into that of the whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmodels.data.arrays import Array
+from bayesmodels.data.labels import label_array, positions
+from bayesmodels.data.sample import bounded_sample, merge_samples
+from bayesmodels.data.statistics import ClassStatistics, check_magnitudes, class_statistics
+from bayesmodels.data.tables import Columns
+from bayesmodels.data.training import LabelledRows, TrainingSet
+from bayesmodels.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Named per-class statistics, and a bounded sample of rows, which a saved model lacks."""
+
+    classes: Array
+    columns: Columns
+    statistics: ClassStatistics
+    sample: LabelledRows | None = None
+
+    @classmethod
+    def of(cls, training: TrainingSet, *, correlated: bool) -> Tally:
+        """Summarise complete rows."""
+        if training.incomplete:
+            gaps = np.isnan(training.rows.values).any(axis=0)
+            raise InputError(
+                f"Column(s) {listing(training.columns.pick(gaps))} have missing values, which "
+                "have no per-class statistics to merge. Use fit on rows held in memory, which "
+                "marginalises them, or drop the incomplete rows."
+            )
+        rows, n_classes = training.rows, len(training.classes)
+        statistics = class_statistics(rows, n_classes, correlated=correlated)
+        with np.errstate(over="ignore", invalid="ignore"):
+            check_magnitudes(rows.values, training.columns, statistics.overall_variance)
+        sample = bounded_sample(rows, n_classes)
+        return cls(training.classes, training.columns, statistics, sample)
+
+    def with_classes(self, classes: Array) -> Tally:
+        """Restate over `classes`, which include this tally's own."""
+        places = positions(self.classes, classes)
+        if (places < 0).any():
+            raise InputError(
+                f"y holds {listing(self.classes[places < 0])}, which is not among the declared "
+                f"classes {listing(classes)}. Correct the label, or pass classes= with it included."
+            )
+        sample = self.sample and replace(self.sample, codes=places[self.sample.codes])
+        return Tally(classes, self.columns, self.statistics.placed(places, len(classes)), sample)
+
+    def merge(self, other: Tally) -> Tally:
+        """Combine with the tally of other rows, which may hold other classes."""
+        if self.statistics.correlated != other.statistics.correlated:
+            raise InputError("covariance has changed since the last batch. Start anew with fit.")
+        classes = _union(self.classes, other.classes)
+        first, second = self.with_classes(classes), other.with_classes(classes)
+        statistics = first.statistics.merge(second.statistics)
+        if first.sample is None or second.sample is None:
+            return Tally(classes, self.columns, statistics)
+        sample = merge_samples(first.sample, second.sample, len(classes))
+        return Tally(classes, self.columns, statistics, sample)
+
+
+def _union(first: Array, second: Array) -> Array:
+    if (positions(second, first) >= 0).all():
+        return first
+    labels = {*first.tolist(), *second.tolist()}
+    if len({isinstance(label, str) for label in labels}) > 1:
+        raise InputError(
+            f"The batches mix text labels with numbers: {listing(labels)}. Use one kind in all."
+        )
+    return label_array(sorted(labels))

@@ -1,0 +1,66 @@
+"""Exceptions and warnings, and the helpers that word them."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+_MOST_LISTED = 10
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class InputError(ValueError):
+    """An argument, table or file cannot be used. The message names the cause and a remedy."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An `InputError` for a value of the wrong type, where scikit-learn expects a `TypeError`."""
+
+
+class FitError(ValueError):
+    """The input is valid, but the estimate that was asked for does not exist or was not found."""
+
+
+class UnavailableError(InputError, AttributeError):
+    """An `InputError` for something that this kind of fit lacks, so that `hasattr` is false."""
+
+
+class PendingError(FitError, AttributeError):
+    """A `FitError` for batches that allow no fit yet, so that `hasattr` is false."""
+
+
+class BayesModelsWarning(UserWarning):
+    """The base of every warning that this package gives."""
+
+
+class DataWarning(BayesModelsWarning):
+    """The data were used, but may not mean what was intended."""
+
+
+class SamplingWarning(BayesModelsWarning):
+    """Posterior draws are slow to get, or too poor to be trusted."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Warn at the first line of the call stack that lies outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def plain(value: Any) -> Any:
+    """Return a NumPy scalar as the Python value, which prints without its type."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def listing(values: Iterable[Any]) -> str:
+    """Quote at most ten values for a message, and count the rest."""
+    rest = iter(values)
+    shown = ", ".join(repr(plain(value)) for value in islice(rest, _MOST_LISTED))
+    hidden = sum(1 for _ in rest)
+    return f"{shown} and {hidden:,} more" if hidden else shown
