@@ -1,0 +1,42 @@
+"""What a model hands to the decision layer. Draws are computed on demand, a block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from bayesmodels.data.arrays import Array, Rows, log_normalise
+
+# For a block of n cases: log p(x, k | draw) as (K, n, S), with no weights, for draws from the
+# posterior; or class logits with their weights (n, S), for draws already conditioned on each case.
+Kernel: TypeAlias = Callable[[Rows], tuple[Array, Array | None]]
+# Cases that share a kernel, such as those that miss the same features. `None` is all cases.
+Groups: TypeAlias = Callable[[], Iterable[tuple[Array | None, Kernel]]]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Exact log probabilities (N, K), draws, or both. With no draws it is a point estimate.
+
+    `why_no_draws` marks a model that is uncertain but cannot say by how much.
+    """
+
+    exact: Callable[[], Array] | None = None
+    draws: Groups | None = None
+    conditioned_draws: Groups | None = None
+    n_draws: int = 1
+    why_no_draws: str | None = None
+
+    def unweighted(self) -> Evidence:
+        """Normalise each draw first, so that all count equally."""
+        if (draws := self.draws) is None:
+            return self
+
+        def normalised(kernel: Kernel) -> Kernel:
+            return lambda rows: (log_normalise(kernel(rows)[0], axis=0), None)
+
+        def groups() -> Iterable[tuple[Any, Kernel]]:
+            return ((rows, normalised(kernel)) for rows, kernel in draws())
+
+        return Evidence(draws=groups, n_draws=self.n_draws)

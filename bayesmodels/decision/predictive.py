@@ -1,0 +1,323 @@
+"""What is known about the classes of some cases, and what to do about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesmodels.data.arguments import check_number
+from bayesmodels.data.arrays import LOG_NOTHING, Array, Rows
+from bayesmodels.data.blocks import map_blocks
+from bayesmodels.decision import sources
+from bayesmodels.decision.averaging import WeightedDraws, average_then_normalise, effective_number
+from bayesmodels.decision.evidence import Evidence, Groups, Kernel
+from bayesmodels.decision.loss import Loss, check_loss
+from bayesmodels.decision.results import labelled
+from bayesmodels.decision.risk import Choice, choose
+from bayesmodels.errors import InputError, SamplingWarning, listing, warn
+
+FEWEST_EFFECTIVE_DRAWS = 20
+_BY_CLASS = ("obs", "label")
+
+
+class Predictive:
+    """What is known about the classes of some cases.
+
+    It holds exact probabilities where they exist, and weighted draws of them, which are computed
+    a block of cases at a time. Get one from a classifier's `predictive`, or from one of the
+    ``from_`` constructors.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (K,)
+    cases : pandas.Index of length N
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"ill": [0.02, 0.3], "well": [0.98, 0.7]})
+    >>> loss = Loss({"treat": {"ill": 0, "well": 1}, "discharge": {"ill": 10, "well": 0}})
+    >>> Predictive.from_probabilities(table).decide(loss)["decision"].values.tolist()
+    ['discharge', 'treat']
+    """
+
+    def __init__(self, evidence: Evidence, classes: Array, cases: pd.Index) -> None:
+        self._evidence = evidence
+        self.classes = classes
+        self.cases = cases
+
+    @classmethod
+    def from_log_joint(
+        cls,
+        da: xr.DataArray,
+        *,
+        classes: Iterable[Any] | None = None,
+        label_dim: Hashable = "label",
+        obs_dim: Hashable = "obs",
+        sample_dims: Sequence[Hashable] = ("chain", "draw"),
+    ) -> Predictive:
+        """Use the draws of any generative model: they are averaged, then normalised.
+
+        Parameters
+        ----------
+        da : xarray.DataArray with dims (chain, draw, obs, label), in any order
+            log p(x, class | draw), with every term that depends on the draw.
+        classes : sequence of length K, optional
+            Names for a class dimension that has none.
+        label_dim, obs_dim, sample_dims
+            Your names for the dimensions.
+        """
+        dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
+        return cls(*sources.from_log_joint(da, dims, classes))
+
+    @classmethod
+    def from_probabilities(
+        cls,
+        p: Any,
+        *,
+        classes: Sequence[Any] | None = None,
+        label_dim: Hashable = "label",
+        obs_dim: Hashable = "obs",
+        sample_dims: Sequence[Hashable] = ("chain", "draw"),
+    ) -> Predictive:
+        """Use the draws of a regression, which count equally, or one table of probabilities.
+
+        Parameters
+        ----------
+        p : xarray.DataArray with dims (chain, draw, obs, label), or table of shape (N, K)
+            p(class | x, draw), or p(class | x) with columns named by class. With two `classes`
+            and no class dimension, a DataArray holds the probability of the second.
+        classes : sequence of length K, optional
+            Names for a class dimension that has none.
+        label_dim, obs_dim, sample_dims
+            Your names for the dimensions.
+        """
+        dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
+        return cls(*sources.from_probabilities(p, dims, classes))
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any) -> Predictive:
+        """Use a fitted classifier on the cases `X`, of shape (N, D).
+
+        One with a `predictive` method keeps its draws, also at the end of a pipeline or inside a
+        grid search. Any other with `predict_proba` is a point estimate.
+        """
+        cases = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        inner, features = _unwrap(estimator, X)
+        if hasattr(inner, "predictive"):
+            found = inner.predictive(features)
+            return found if cases is None else cls(found._evidence, found.classes, cases)
+        if not hasattr(inner, "predict_proba"):
+            raise InputError(
+                f"{type(inner).__name__} gives no probabilities. Use a classifier with "
+                "predict_proba, or wrap this one in scikit-learn's CalibratedClassifierCV."
+            )
+        table = np.asarray(inner.predict_proba(features))
+        return cls(*sources.from_table(table, inner.classes_, cases))
+
+    def probabilities(self) -> xr.DataArray:
+        """Return p(class | x, data), with dims (obs, label)."""
+        variables = {"probability": (_BY_CLASS, np.exp(self._log_probabilities()))}
+        return labelled(variables, self.cases, label=self.classes)["probability"]
+
+    def decide(self, loss: Loss | None = None) -> xr.Dataset:
+        """Choose the action of least expected loss for each case.
+
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default zero-one, whose decision is the most probable class.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along `obs`: the `decision`, its `expected_loss`, the `margin` by which the runner-up
+            is worse, and that margin's Monte Carlo error `margin_mcse`, which is 0 where the
+            probabilities are exact. Also `risk` (obs, action) and `probability` (obs, label).
+        """
+        loss = check_loss(loss, self.classes)
+        costs = loss.matrix(self.classes)
+        probability = np.exp(self._log_probabilities())
+        risk = probability @ costs.T
+        best, expected, margin, error = np.empty(len(risk), np.intp), *np.zeros((3, len(risk)))
+
+        def decide_block(rows: Rows) -> None:
+            best[rows], _, margin[rows] = choose(probability[rows], costs)
+            expected[rows] = np.take_along_axis(risk[rows], best[rows, None], axis=1)[:, 0]
+
+        def measure_error(rows: Rows, draws: WeightedDraws) -> None:
+            error[rows] = draws.margin_error(costs, choose(probability[rows], costs))
+
+        map_blocks(decide_block, len(risk), width=sum(costs.shape))
+        if self._evidence.exact is None and self._evidence.n_draws > 1:
+            self._visit_draws(measure_error)
+        variables = {
+            "decision": loss.actions[best],
+            "expected_loss": expected,
+            "margin": margin,
+            "margin_mcse": error,
+            "risk": (("obs", "action"), risk),
+            "probability": (_BY_CLASS, probability),
+        }
+        return labelled(variables, self.cases, action=loss.actions, label=self.classes)
+
+    def uncertainty(self, loss: Loss | None = None) -> xr.Dataset:
+        """Split the doubt about each case into overlap of the classes and lack of data.
+
+        Parameters
+        ----------
+        loss : Loss, optional
+            By default zero-one.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along `obs`. In nats, `total` is the entropy of the probabilities, `epistemic` the part
+            that knowing the parameters would remove, and `aleatoric` the rest. `total_loss`,
+            `epistemic_loss` and `aleatoric_loss` split the decision's expected loss likewise.
+            `agreement` is the posterior probability that the decision is the best action, and
+            `effective_draws` the number of equal draws that these figures are worth. A point
+            estimate is one draw, with no epistemic part.
+        """
+        costs = check_loss(loss, self.classes).matrix(self.classes)
+        logs = self._averaged[0]
+        probability = np.exp(logs)
+        choice: Choice = choose(probability, costs)
+        total = 0.0 - np.vecdot(probability, np.maximum(logs, LOG_NOTHING))
+        total_loss = np.vecdot(probability, costs[choice.best])
+        avoidable = np.vecdot(probability, costs[choice.best] - costs.min(axis=0))
+        epistemic, regret = np.zeros((2, len(total))) + self._unknown_if_no_draws()
+        agreement, effective = 1 + epistemic, np.where(np.isnan(epistemic), 0.0, 1.0)
+
+        def split(rows: Rows, draws: WeightedDraws) -> None:
+            epistemic[rows] = draws.mean_divergence(logs[rows])
+            regret[rows], agreement[rows] = draws.regret_and_agreement(costs, choice.best[rows])
+            effective[rows] = effective_number(draws.weight)
+
+        if self._evidence.n_draws > 1:
+            self._visit_draws(split, n_actions=len(costs))
+            self._warn_if_few(effective)
+        # Monte Carlo error must not carry a part outside its whole.
+        epistemic, regret = np.clip(epistemic, 0, total), np.clip(regret, 0, avoidable)
+        variables = {
+            "total": total,
+            "aleatoric": total - epistemic,
+            "epistemic": epistemic,
+            "total_loss": total_loss,
+            "aleatoric_loss": np.maximum(total_loss - regret, probability @ costs.min(axis=0)),
+            "epistemic_loss": regret,
+            "agreement": agreement,
+            "effective_draws": effective,
+        }
+        return labelled(variables, self.cases)
+
+    def interval(self, prob: float = 0.94) -> xr.Dataset:
+        """Return an equal-tailed credible interval for each class probability.
+
+        Parameters
+        ----------
+        prob : float in (0, 1)
+
+        Returns
+        -------
+        xarray.Dataset
+            `low` and `high`, with dims (obs, label). They coincide for a point estimate.
+        """
+        tail = (1 - check_number("prob", prob, 0, 1, strict=True)) / 2
+        low, high = np.exp([self._averaged[0]] * 2) + self._unknown_if_no_draws()
+        effective = np.ones(len(low))
+
+        def bound(rows: Rows, draws: WeightedDraws) -> None:
+            low[rows], high[rows] = draws.quantiles((tail, 1 - tail))
+            effective[rows] = effective_number(draws.weight)
+
+        if self._evidence.n_draws > 1:
+            self._visit_draws(bound)
+            self._warn_if_few(effective)
+        variables = {"low": (_BY_CLASS, low), "high": (_BY_CLASS, high)}
+        return labelled(variables, self.cases, label=self.classes)
+
+    def unweighted(self) -> Predictive:
+        """Return the plain average of each draw's class probabilities.
+
+        For a generative model this is not p(class | x, data), since it ignores what the case
+        itself says about the parameters. It is offered for comparison.
+        """
+        return Predictive(self._evidence.unweighted(), self.classes, self.cases)
+
+    def __repr__(self) -> str:
+        draws = self._evidence.n_draws
+        basis = f"{draws:,} draws" if draws > 1 else "no draws"
+        return f"<Predictive: {len(self.cases):,} cases, classes {listing(self.classes)}, {basis}>"
+
+    def _log_probabilities(self) -> Array:
+        logs, effective = self._averaged
+        if effective is not None:
+            self._warn_if_few(effective)
+        return logs
+
+    @cached_property
+    def _averaged(self) -> tuple[Array, Array | None]:
+        """Log probabilities (N, K), with their effective draws unless they are exact."""
+        if self._evidence.exact is not None:
+            return self._evidence.exact(), None
+        logs, effective = np.empty((len(self.cases), len(self.classes))), np.empty(len(self.cases))
+
+        def average(kernel: Kernel, rows: Rows) -> None:
+            logs[rows], effective[rows] = average_then_normalise(kernel(rows)[0])
+
+        self._visit_blocks(self._evidence.draws, average, len(self.classes))
+        return logs, effective
+
+    def _visit_draws(
+        self, visit: Callable[[Rows, WeightedDraws], None], n_actions: int = 0
+    ) -> None:
+        def weigh(kernel: Kernel, rows: Rows) -> None:
+            visit(rows, WeightedDraws.of(*kernel(rows)))
+
+        groups = self._evidence.conditioned_draws or self._evidence.draws
+        self._visit_blocks(groups, weigh, max(len(self.classes), n_actions))
+
+    def _visit_blocks(
+        self, groups: Groups | None, visit: Callable[[Kernel, Rows], None], depth: int
+    ) -> None:
+        for rows, kernel in groups() if groups else ():
+            cases = len(self.cases) if rows is None else rows
+            width = depth * self._evidence.n_draws
+            map_blocks(partial(visit, kernel), cases, width=width, at_least=16)
+
+    def _unknown_if_no_draws(self) -> float:
+        if self._evidence.why_no_draws is None:
+            return 0.0
+        warn(f"{self._evidence.why_no_draws} What needs draws is left missing.", SamplingWarning)
+        return np.nan
+
+    def _warn_if_few(self, effective: Array) -> None:
+        fewest = min(FEWEST_EFFECTIVE_DRAWS, self._evidence.n_draws / 4)
+        few = effective < fewest
+        if few.any():
+            warn(
+                f"{few.sum():,} of {len(few):,} cases rest on fewer than {fewest:g} effective "
+                f"draws, so their results are unreliable: {listing(self.cases[few])}. See "
+                "effective_draws in uncertainty. Raise draws, or use a conjugate prior with "
+                "engine='exact', which needs no weights.",
+                SamplingWarning,
+            )
+
+
+def _unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Reach through searches and pipelines to the classifier, transforming `X` on the way."""
+    while not hasattr(estimator, "predictive"):
+        if hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        elif hasattr(estimator, "steps"):
+            for _, step in estimator.steps[:-1]:
+                X = step.transform(X) if hasattr(step, "transform") else X
+            estimator = estimator.steps[-1][1]
+        else:
+            break
+    return estimator, X

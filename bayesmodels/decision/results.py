@@ -1,0 +1,75 @@
+"""Results as labelled xarray objects, and as tables with a row per case."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesmodels.data.arrays import Array, log_normalise, log_sum_exp
+from bayesmodels.errors import InputError
+
+
+def labelled(variables: dict[str, Any], index: pd.Index, **names: Array) -> xr.Dataset:
+    """Build a Dataset whose `obs` is `index`. A bare array runs along `obs` alone."""
+    data = {
+        name: value if isinstance(value, tuple) else ("obs", value)
+        for name, value in variables.items()
+    }
+    if not isinstance(index, pd.MultiIndex):
+        return xr.Dataset(data, {"obs": ("obs", index), **names})
+    if {*index.names} & {"obs", *data, *names}:
+        index = index.set_names([f"obs_{name}" for name in index.names])
+    cases = xr.Coordinates.from_pandas_multiindex(index, "obs")
+    return xr.Dataset(data, names).assign_coords(cases)
+
+
+def explanation(
+    log_prior: Array, log_likelihood: Array, log_odds: Array, index: pd.Index, classes: Array
+) -> xr.Dataset:
+    """Lay out Bayes' theorem. `log_odds` is the log joint up to a constant for each case."""
+    by_class = ("obs", "label")
+    variables = {
+        "log_prior": (by_class, np.broadcast_to(log_prior, log_likelihood.shape).copy()),
+        "log_likelihood": (by_class, log_likelihood),
+        "log_evidence": log_sum_exp(log_prior + log_likelihood, axis=1),
+        "probability": (by_class, np.exp(log_normalise(log_odds, axis=1))),
+    }
+    return labelled(variables, index, label=classes)
+
+
+def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
+    """Flatten a result to one row per case.
+
+    Parameters
+    ----------
+    result : xarray.Dataset or xarray.DataArray
+        From `decide`, `uncertainty`, `interval`, `explain`, `typicality` or `probabilities`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With the index of the cases. A variable that runs over actions or classes becomes
+        columns such as ``risk_treat`` and ``probability_ill``.
+    """
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name=result.name or "value")
+    if not isinstance(result, xr.Dataset) or "obs" not in result.coords:
+        raise InputError(
+            "to_frame needs a result with an 'obs' coordinate, such as that of decide or "
+            f"uncertainty, not this {type(result).__name__}."
+        )
+    if result["obs"].ndim == 0:
+        result = result.expand_dims("obs")
+    names, columns = [], []
+    for name, variable in result.data_vars.items():
+        across = [dim for dim in variable.dims if dim != "obs"]
+        if "obs" not in variable.dims or len(across) > 1:
+            raise InputError(f"{name!r} has dims {variable.dims}. Drop it, or select from it.")
+        values = variable.transpose(..., "obs").to_numpy()
+        names += [f"{name}_{key}" for key in result[across[0]].values] if across else [name]
+        columns += list(values) if across else [values]
+    frame = pd.DataFrame(dict(enumerate(columns)), index=result.indexes["obs"])
+    return frame.set_axis(names, axis=1)
