@@ -1,0 +1,174 @@
+"""A belief applied to a table of cases: in blocks, by pattern of missing features, and tempered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesmodels.data.arrays import (
+    Array,
+    Rows,
+    log_normalise,
+    missing_patterns,
+    safe_log,
+    select,
+    softmax,
+)
+from bayesmodels.data.blocks import map_blocks
+from bayesmodels.gaussian.belief import Belief
+from bayesmodels.gaussian.conditioned import CaseSampler, allocate, case_sampler, finite_log
+from bayesmodels.gaussian.conjugate import NormalInverseWishart
+from bayesmodels.gaussian.draws import ParameterDraws
+
+Kernel: TypeAlias = Callable[[Rows], tuple[Array, Array | None]]
+
+# A value more standard deviations out than this is treated as this far, so its square is finite.
+FARTHEST = 1e100
+
+
+class _Pattern:
+    """The cases that have the same features, and the belief about those features alone."""
+
+    def __init__(self, source: Prediction, rows: Array | None, observed: Array) -> None:
+        self.rows, self._values, self._observed = rows, source.values, observed
+        self.empty = not observed.any()
+        whole = observed.all() or self.empty
+        self.belief = source.belief if whole else source.belief.marginal(observed)
+        spread = np.sqrt(self.belief.shape.variances(self.belief.metric).min(axis=0))
+        self._low, self._high = (
+            (self.belief.means[0] + side * FARTHEST * spread)[:, None] for side in (-1, 1)
+        )
+        self._harmless = (self._low.max(), self._high.min())
+
+    def cases(self, rows: Rows) -> Array:
+        """Return a block as (D, n)."""
+        cases = np.ascontiguousarray(select(self._values, rows, self._observed).T)
+        if self._harmless[0] < cases.min() and cases.max() < self._harmless[1]:
+            return cases
+        return np.clip(cases, self._low, self._high)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A belief and cases (N, D), where NaN marks a feature to integrate out."""
+
+    belief: Belief
+    values: Array
+    temperature: float = 1.0
+
+    def log_likelihood(self) -> Array:
+        """Return log p(x | k, data) over the temperature, (N, K)."""
+
+        def scorer(belief: Belief) -> Callable[[Array], Array]:
+            return lambda cases: belief.log_density(cases) / self.temperature
+
+        return self._tabulate(scorer, 0.0)
+
+    def log_probabilities(self) -> Array:
+        """Return log p(k | x, data), (N, K)."""
+
+        def scorer(belief: Belief) -> Callable[[Array], Array]:
+            return lambda cases: log_normalise(self._logits(belief.log_odds(cases)), axis=0)
+
+        return self._tabulate(scorer, safe_log(self.belief.weights))
+
+    def probabilities(self) -> Array:
+        """Return p(k | x, data), (N, K), with half the work of going through its log."""
+
+        def scorer(belief: Belief) -> Callable[[Array], Array]:
+            return lambda cases: softmax(self._logits(belief.log_odds(cases)), axis=0)
+
+        return self._tabulate(scorer, self.belief.weights)
+
+    def typicality(self, seed: int) -> Array:
+        """Return the largest chance over classes that a member is farther out, (N,)."""
+
+        def scorer(belief: Belief) -> Callable[[Array], Array]:
+            tail = belief.tail(seed)
+            return lambda cases: tail(belief.distances(cases))
+
+        return self._tabulate(scorer, 1.0).max(axis=1)
+
+    def kernels(
+        self, n_draws: int, seed: int, *, conditioned: bool = False
+    ) -> Iterator[tuple[Array | None, Kernel]]:
+        """Yield each pattern's rows, and its function from a block of them to draws of logits."""
+        sampler, sampler_size = None, 0
+        for pattern in self._patterns():
+            if pattern.empty:
+                yield pattern.rows, self._prior_kernel(n_draws, seed)
+            elif isinstance(belief := pattern.belief, NormalInverseWishart):
+                if sampler is None or sampler_size != belief.n_features:
+                    sampler = case_sampler(belief, n_draws, seed, conditioned=conditioned)
+                    sampler_size = belief.n_features
+                yield pattern.rows, self._conjugate_kernel(pattern, sampler, n_draws, conditioned)
+            else:
+                yield pattern.rows, self._draws_kernel(pattern)
+
+    def _conjugate_kernel(
+        self, pattern: _Pattern, sampler: CaseSampler, n_draws: int, conditioned: bool
+    ) -> Kernel:
+        posterior = pattern.belief
+        assert isinstance(posterior, NormalInverseWishart)
+
+        def kernel(rows: Rows) -> tuple[Array, Array | None]:
+            cases = pattern.cases(rows)
+            logs = posterior.log_density(cases)
+            offset = finite_log(self.belief.weights)[:, None] + self._tempering(logs)
+            joined, weights = None, None
+            if conditioned:
+                joined, weights = allocate(softmax(self._logits(logs), axis=0).T, n_draws)
+            return sampler.logits(posterior, cases, offset, joined), weights
+
+        return kernel
+
+    def _draws_kernel(self, pattern: _Pattern) -> Kernel:
+        draws = pattern.belief
+        assert isinstance(draws, ParameterDraws)
+
+        def kernel(rows: Rows) -> tuple[Array, None]:
+            cases = pattern.cases(rows)
+            joint = draws.log_joint(cases)
+            if self.temperature != 1:
+                joint += self._tempering(draws.log_density(cases))[:, :, None]
+            return joint, None
+
+        return kernel
+
+    def _prior_kernel(self, n_draws: int, seed: int) -> Kernel:
+        """With no feature observed, only the class weights are left."""
+        logs = safe_log(self.belief.weight_draws(n_draws, seed)).T[:, None]
+        return lambda rows: (logs.repeat(len(self.values[rows]), axis=1), None)
+
+    def _tempering(self, log_density: Array) -> Array:
+        """Return the log of the factor on each class weight that stands for the temperature."""
+        return (1 / self.temperature - 1) * log_density
+
+    def _logits(self, log_density: Array) -> Array:
+        logs = log_density / self.temperature if self.temperature != 1 else log_density
+        return logs + safe_log(self.belief.weights)[:, None]
+
+    def _patterns(self) -> Iterator[_Pattern]:
+        return (_Pattern(self, *pattern) for pattern in missing_patterns(self.values))
+
+    def _tabulate(
+        self, scorer: Callable[[Belief], Callable[[Array], Array]], if_empty: Array | float
+    ) -> Array:
+        """Fill (N, K) with the scores of each pattern's marginal belief."""
+        table = np.empty((len(self.values), len(self.belief.means)))
+        for pattern in self._patterns():
+            if pattern.empty:
+                table[pattern.rows] = if_empty
+            else:
+                self._fill(table, pattern, scorer(pattern.belief))
+        return table
+
+    def _fill(self, table: Array, pattern: _Pattern, score: Callable[[Array], Array]) -> None:
+        def fill(rows: Rows) -> None:
+            table[rows] = score(pattern.cases(rows)).T
+
+        rows = len(table) if pattern.rows is None else pattern.rows
+        map_blocks(fill, rows, width=pattern.belief.working_values, at_least=256)
