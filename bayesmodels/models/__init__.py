@@ -1,0 +1,1 @@
+"""The PyMC specification. `builder` imports PyMC; `specification` is NumPy alone."""

@@ -1,0 +1,113 @@
+"""Each covariance shape's compact matrices in PyTensor, as `gaussian.shapes` has them in NumPy."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pytensor.tensor as pt
+
+Tensor: TypeAlias = Any
+
+
+class DiagonalAlgebra:
+    """Matrices held as their diagonals, (..., D). It serves the spherical shape too."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def lower(self, diagonal: Tensor, below: Tensor | None) -> Tensor:
+        """Assemble a lower-triangular matrix. One diagonal entry may stand for all."""
+        return diagonal * np.ones(self.size) if diagonal.type.shape[-1] == 1 else diagonal
+
+    def transpose(self, matrix: Tensor) -> Tensor:
+        """Transpose."""
+        return matrix
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        """Multiply two matrices."""
+        return left * right
+
+    def apply(self, matrix: Tensor, vector: Tensor) -> Tensor:
+        """Multiply vectors (..., D) by matrices."""
+        return matrix * vector
+
+    def inverse(self, matrix: Tensor) -> Tensor:
+        """Invert a standardised matrix."""
+        return 1 / matrix
+
+    def root(self, covariance: Tensor) -> Tensor:
+        """Return the lower-triangular root."""
+        return pt.sqrt(covariance)
+
+    def invert_lower(self, root: Tensor) -> Tensor:
+        """Invert a lower-triangular matrix in any units."""
+        return 1 / root
+
+    def diagonal(self, matrix: Tensor) -> Tensor:
+        """Return (..., D)."""
+        return matrix
+
+    def dense(self, matrix: Tensor) -> Tensor:
+        """Return (..., D, D)."""
+        return matrix[..., None] * np.eye(self.size)
+
+    def trace_of_whitened(self, whitener: Tensor, scatter: Tensor) -> Tensor:
+        """Return the sum over covariances of trace(whitener diag(scatter) whitener')."""
+        return (whitener**2 * scatter).sum()
+
+    def marginalise(
+        self, whitener: Tensor, offset: Tensor, absent: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Integrate out features: the new whitener and offset, and the log determinant lost."""
+        present = 1 - absent
+        return whitener * present, offset * present, (pt.log(whitener) * absent).sum(axis=-1)
+
+
+class FullAlgebra(DiagonalAlgebra):
+    """Matrices held whole, (..., D, D)."""
+
+    def lower(self, diagonal: Tensor, below: Tensor | None) -> Tensor:
+        matrix = super().dense(diagonal)
+        if below is None:
+            return matrix
+        return matrix[(slice(None), *np.tril_indices(self.size, -1))].set(below)
+
+    def transpose(self, matrix: Tensor) -> Tensor:
+        return matrix.mT
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right
+
+    def apply(self, matrix: Tensor, vector: Tensor) -> Tensor:
+        return (matrix * vector[..., None, :]).sum(axis=-1)
+
+    def inverse(self, matrix: Tensor) -> Tensor:
+        return pt.linalg.inv(matrix)
+
+    def root(self, covariance: Tensor) -> Tensor:
+        return pt.linalg.cholesky(covariance)
+
+    def invert_lower(self, root: Tensor) -> Tensor:
+        return pt.linalg.solve_triangular(root, np.eye(self.size), lower=True, b_ndim=2)
+
+    def diagonal(self, matrix: Tensor) -> Tensor:
+        return (matrix * np.eye(self.size)).sum(axis=-1)
+
+    def dense(self, matrix: Tensor) -> Tensor:
+        return matrix
+
+    def trace_of_whitened(self, whitener: Tensor, scatter: Tensor) -> Tensor:
+        return (whitener**2 * scatter[:, None]).sum()
+
+    def marginalise(
+        self, whitener: Tensor, offset: Tensor, absent: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # A missing value can move the whitened residual anywhere along its column of the
+        # whitener, so integrating it out projects those columns away.
+        columns = whitener * absent[:, None]
+        root = self.root(columns.mT @ columns + super().dense(1 - absent))
+        directions = pt.linalg.solve_triangular(root, columns.mT, lower=True, b_ndim=2)
+        projection = np.eye(self.size) - directions.mT @ directions
+        lost = pt.log(self.diagonal(root)).sum(axis=-1)
+        return projection @ whitener, self.apply(projection, offset), lost

@@ -1,0 +1,88 @@
+"""A prior that the user wrote: run it, and check what it made."""
+
+from __future__ import annotations
+
+import inspect
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.errors import InputError, listing
+from bayesmodels.models.algebra import Tensor
+from bayesmodels.models.parts import Context, Parameters
+
+_RESERVED = {"likelihood", "nu", "nu_position", "x", "y"}
+
+
+def run(context: Context) -> None:
+    """Call the user's function inside the model."""
+    function, model = context.specification.custom, pm.modelcontext(None)
+    assert function is not None
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise InputError(
+            "The function of a CustomPrior takes no arguments. It runs inside the model, whose "
+            "dims are 'label', 'feature' and 'feature_bis'; see pymc.modelcontext(None).coords."
+        ) from None
+    function()
+    reserved = _RESERVED - (set() if context.structure.student_t else {"nu", "nu_position"})
+    if not context.structure.learned_weights:
+        reserved.add("weight")
+    if taken := sorted(reserved & set(model.named_vars)):
+        raise InputError(
+            f"The CustomPrior made {listing(taken)}, which this model defines itself. Use other "
+            "names; 'weight' is yours only with two or more classes and class_prior=None."
+        )
+    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
+        raise InputError(f"NUTS cannot sample the discrete {listing(discrete)}. Sum them out.")
+
+
+def parameters(context: Context, scale_per_covariance: Tensor) -> Parameters:
+    """Read `mu`, and `cov` or `variance`, in the dims that the covariance shape calls for."""
+    structure = context.structure
+    name, dims = {
+        "full": ("cov", ("feature", "feature_bis")),
+        "diagonal": ("variance", ("feature",)),
+        "spherical": ("variance", ()),
+    }[structure.covariance]
+    mu = variable("mu", ("label", "feature"))
+    if structure.n_covariances > 1 or (structure.n_classes == 1 and _ndim(name) > len(dims)):
+        covariance = variable(name, ("label", *dims))
+    else:
+        covariance = variable(name, dims)[None]
+    if not dims:
+        covariance = covariance[:, None] * np.ones(structure.n_features)
+    return context.from_moments(mu, context.algebra.root(covariance * scale_per_covariance))
+
+
+def variable(name: str, dims: tuple[str, ...]) -> Tensor:
+    """Return one of the user's variables, which must run along `dims`."""
+    model = pm.modelcontext(None)
+    expected = tuple(len(model.coords[dim]) for dim in dims)
+    wanted = f"{name!r} with dims {dims}, so of shape {expected}"
+    if name not in [made.name for made in model.free_RVs + model.deterministics]:
+        raise InputError(
+            f"The CustomPrior must make {wanted}, but it made [{listing(model.named_vars)}]. "
+            f"Name an expression with pymc.Deterministic({name!r}, ...)."
+        )
+    found = _shape(model[name])
+    own_dims = tuple(model.named_vars_to_dims.get(name) or dims)
+    if found != expected or (own_dims != dims and set(own_dims) == set(dims)):
+        raise InputError(
+            f"The CustomPrior must make {wanted}, but it has shape {found} and dims "
+            f"{model.named_vars_to_dims.get(name)}. Check covariance= and shared_covariance= too."
+        )
+    return pt.specify_shape(model[name], expected) if expected else model[name]
+
+
+def _ndim(name: str) -> int:
+    return getattr(pm.modelcontext(None).named_vars.get(name), "ndim", 0)
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    model = pm.modelcontext(None)
+    (value,) = model.replace_rvs_by_values([tensor])
+    evaluate = model.compile_fn(value, inputs=model.value_vars, on_unused_input="ignore")
+    return evaluate(model.initial_point()).shape
