@@ -1,0 +1,1 @@
+"""Thin scikit-learn estimators that wire the layers together, and their saved files."""
