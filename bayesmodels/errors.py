@@ -1,9 +1,10 @@
-"""Exceptions and warnings, and the helpers that word them."""
+"""Exceptions and warnings, and the helpers that word and deliver messages."""
 
 from __future__ import annotations
 
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Iterable
 from itertools import islice
@@ -51,6 +52,11 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def is_interactive() -> bool:
+    """Tell whether someone is watching a terminal or a notebook."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 def plain(value: Any) -> Any:

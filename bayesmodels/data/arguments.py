@@ -23,10 +23,12 @@ def check_choice(name: str, value: Any, valid: Collection[Any]) -> Any:
     return value
 
 
-def check_count(name: str, value: Any, *, least: int = 1) -> int:
+def check_count(name: str, value: Any, *, least: int = 1, alternative: str = "") -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(
+            f"{name} must be {alternative}a whole number of at least {least}, not {value!r}."
+        )
     return int(value)
 
 

@@ -76,6 +76,16 @@ def select(values: Array, rows: Rows, columns: Array) -> Array:
     return values[rows] if columns.all() else values[rows][:, columns]
 
 
+def make_contiguous(record: Any) -> None:
+    """Put a frozen dataclass's arrays in C order.
+
+    Rounding depends on layout, so this makes a loaded model agree with its original to the bit.
+    """
+    for name, value in vars(record).items():
+        if isinstance(value, np.ndarray):
+            vars(record)[name] = np.asarray(value, order="C")
+
+
 def seeded(seed: int, purpose: str) -> np.random.Generator:
     """Return the random stream for one purpose, so that no result depends on the order of calls."""
     return np.random.default_rng([seed, *purpose.encode()])

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.data.arrays import Array, Rows
+from bayesmodels.data.arrays import EPSILON, Array, Rows
 from bayesmodels.data.blocks import map_blocks
 from bayesmodels.data.training import LabelledRows
 
@@ -69,7 +69,8 @@ def weighted_to(sample: LabelledRows, count: Array) -> LabelledRows:
 def resolution(values: Array) -> Array:
     """Return the smallest step between distinct values in each column, or inf if there is none."""
     steps = np.diff(np.sort(values, axis=0), axis=0)
-    return np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
+    rounding = 4 * EPSILON * np.abs(values).max(axis=0, initial=0)
+    return steps.min(axis=0, where=steps > rounding, initial=np.inf)
 
 
 def copies_to_leave_out(sample: LabelledRows, count: Array, spread: Array) -> Array:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.arrays import EPSILON, Array, Rows
+from bayesmodels.data.arrays import EPSILON, Array, Rows, make_contiguous
 from bayesmodels.data.blocks import map_blocks
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows
@@ -23,11 +23,14 @@ _WIDEST_SPREAD = 1e140
 
 @dataclass(frozen=True)
 class ClassStatistics:
-    """Counts (K,), means (K, D), and centred scatters: (K, D, D), or only their diagonals (K, D)."""
+    """Counts (K,), means (K, D), and centred scatters (K, D, D) or just their diagonals (K, D)."""
 
     count: Array
     mean: Array
     scatter: Array
+
+    def __post_init__(self) -> None:
+        make_contiguous(self)
 
     @property
     def correlated(self) -> bool:
@@ -151,7 +154,7 @@ def check_magnitudes(values: Array, columns: Columns, variance: Array) -> None:
     extreme = ~(variance < _WIDEST_SPREAD**2)
     for at in np.flatnonzero(variance < _WIDEST_SPREAD**-2):
         column = values[:, at]
-        extreme[at] = 0 < np.nanmax(column, initial=-np.inf) - np.nanmin(column, initial=np.inf)
+        extreme[at] = np.nanmax(column, initial=-np.inf) - np.nanmin(column, initial=np.inf) > 0
     if extreme.any():
         raise InputError(
             f"The spread of column(s) {listing(columns.pick(extreme))} is outside "

@@ -56,7 +56,7 @@ def as_input(values: Array, columns: Columns) -> pd.DataFrame | Array:
 
 def read_table(X: Any, like: Columns | None = None, *, owner: str = "the model") -> Table:
     """Read features. With `like`, take the columns that `owner` was fitted to, in that order."""
-    X = _as_frame_or_array(X)
+    X = as_frame_or_array(X)
     if isinstance(X, pd.DataFrame):
         X = _match_columns(X, like)
         columns = Columns(tuple(X.columns.tolist()), named=not _is_positional(X.columns))
@@ -75,7 +75,8 @@ def read_table(X: Any, like: Columns | None = None, *, owner: str = "the model")
     return Table(values, columns, index, _check_infinities_and_gaps(values, columns, index))
 
 
-def _as_frame_or_array(X: Any) -> pd.DataFrame | Array:
+def as_frame_or_array(X: Any) -> pd.DataFrame | Array:
+    """Return any supported table as a pandas frame or a 2D array, with its contents unchecked."""
     if issparse(X):
         raise InputTypeError("X is sparse, and sparse input is not supported. Use X.toarray().")
     if isinstance(X, xr.Dataset | xr.DataArray):

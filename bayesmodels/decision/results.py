@@ -63,7 +63,8 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         )
     if result["obs"].ndim == 0:
         result = result.expand_dims("obs")
-    names, columns = [], []
+    names: list[Any] = []
+    columns: list[Array] = []
     for name, variable in result.data_vars.items():
         across = [dim for dim in variable.dims if dim != "obs"]
         if "obs" not in variable.dims or len(across) > 1:

@@ -43,8 +43,8 @@ class Dimensions(NamedTuple):
         if set(order) != set(array.dims) or array.size == 0:
             raise InputError(
                 f"Expected the dims {listing([*samples, self.obs, self.label])}, none empty, but "
-                f"found {dict(array.sizes)}. Name yours with sample_dims=, obs_dim= and label_dim=. "
-                "For the probability of the second of two classes, pass classes=[first, second]."
+                f"found {dict(array.sizes)}. Name yours with sample_dims=, obs_dim= and "
+                "label_dim=. For the probability of the second of two classes, pass classes=."
             )
         return array.transpose(*order)
 

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from bayesmodels.data.arrays import Array, seeded
+from bayesmodels.data.arrays import Array, make_contiguous, seeded
 from bayesmodels.gaussian.shapes import Shape, log_det
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -23,6 +23,9 @@ class Belief(ABC):
     shape: Shape
     weights: Array
     means: Array
+
+    def __post_init__(self) -> None:
+        make_contiguous(self)
 
     @property
     @abstractmethod

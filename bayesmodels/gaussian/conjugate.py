@@ -61,7 +61,7 @@ class NormalInverseWishart(Belief):
 
     @property
     def pull(self) -> Array:
-        """kappa / (kappa + 1): the share of a new row's squared residual that joins the scale."""
+        """Kappa / (kappa + 1): the share of a new row's squared residual that joins the scale."""
         return self.kappa / (self.kappa + 1)
 
     def update(self, statistics: ClassStatistics) -> Self:

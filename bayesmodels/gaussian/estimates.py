@@ -9,6 +9,7 @@ import numpy as np
 from bayesmodels.data.arrays import Array
 from bayesmodels.data.statistics import ClassStatistics, exceeds_rounding
 from bayesmodels.errors import listing
+from bayesmodels.gaussian.belief import Belief
 from bayesmodels.gaussian.conjugate import group_sums
 from bayesmodels.gaussian.point import PointEstimate
 from bayesmodels.gaussian.scaling import PriorFamily
@@ -28,6 +29,13 @@ def corrected_for_bias(mle: PointEstimate, count: Array) -> PointEstimate:
     shared = len(mle.covariance) == 1
     factor = group_sums(count, shared) / group_sums(count - 1, shared)
     return replace(mle, covariance=mle.shape.times(mle.covariance, factor))
+
+
+def posterior_mean(posterior: Belief) -> PointEstimate:
+    """Return the posterior mean of every parameter."""
+    nu = getattr(posterior, "nu", None)
+    moments = (posterior.weights, posterior.means, posterior.covariances)
+    return PointEstimate(posterior.shape, *moments, None if nu is None else np.asarray(nu.mean()))
 
 
 def divisor_excess(family: PriorFamily, method: str) -> Array | None:

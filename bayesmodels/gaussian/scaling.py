@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesmodels.data.arrays import Array
 from bayesmodels.data.statistics import ClassStatistics, exceeds_rounding
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
-from bayesmodels.gaussian.shapes import Shape
+from bayesmodels.gaussian.shapes import SHAPES, Shape
 
 # Uncapped, the distance between classes would inflate the variance within each.
 _MOST_EXTRA = 10
@@ -68,6 +68,14 @@ class PriorFamily:
     def posterior(self, pooling: float, strength: float) -> NormalInverseWishart:
         """Return the posterior under these settings."""
         return self.prior(pooling, strength).update(self.statistics)
+
+    def without_correlations(self) -> PriorFamily:
+        """Return the family of the same prior's marginals for single features."""
+        if not self.shape.correlated:
+            return self
+        statistics = replace(self.statistics, scatter=self.statistics.squares)
+        variances = self.shape.variances(self.target)
+        return replace(self, statistics=statistics, shape=SHAPES["diagonal"], covariance=variances)
 
     def variance_bias(self, posterior: NormalInverseWishart) -> tuple[float, float]:
         """Return how low the variances run, as a share and in posterior standard deviations.

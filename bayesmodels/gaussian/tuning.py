@@ -6,17 +6,26 @@ the best grid point, and it changes smoothly with the data.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
-from bayesmodels.data.arrays import Array, log_normalise, log_sum_exp
+from bayesmodels.data.arrays import EPSILON, Array, log_sum_exp, softmax
+from bayesmodels.data.statistics import exceeds_rounding
 from bayesmodels.gaussian.leave_one_out import HeldOut, log_densities, log_weights
 from bayesmodels.gaussian.scaling import PriorFamily
 
 POOLINGS = np.array([0, 0.03, 0.1, 0.3, 0.6, 1])
 STRENGTHS = np.array([0.3, 1, 3, 10, 30, 100, 300])
-TEMPERATURES = 1 / np.array([1, 0.8, 0.6, 0.45, 0.33, 0.25, 0.17, 0.1])
+TEMPERATURES = 1 / np.array([1, 0.9, 0.8, 0.7, 0.6, 0.45, 0.33, 0.25, 0.17, 0.1, 0.06])
+
+# Classes count as apart if their log loss, at this temperature, is below about this much per row.
+_APART_TEMPERATURE, _APART_LOSS = 2.2, 0.01
+# With fewer rows per class than this beyond the features, estimates need borrowing even so.
+_SPARE_ROWS = 10
+_FEW_ROWS = 50  # per class; with many more, leave-one-out shows overconfidence unaided
+_MOST_WEAKER_STRENGTHS = 12
 
 
 class Tempering(NamedTuple):
@@ -35,22 +44,41 @@ class Tempering(NamedTuple):
 def choose_settings(
     family: PriorFamily, held: HeldOut, pooling: float | None, strength: float | None
 ) -> tuple[float, float]:
-    """Return pooling and strength, choosing whichever is `None`."""
-    n_classes, n_features = family.statistics.mean.shape
-    if pooling is None and (family.shared or n_classes == 1):
+    """Return pooling and strength, choosing whichever is `None`.
+
+    The score is log p(y | x) + log p(x | y) / D. Where the classes are so far apart that borrowing
+    cannot help a decision, it could only bias the variances. There the score also asks that each
+    single feature be well predicted, and leans to borrowing little.
+    """
+    if pooling is None and (family.shared or len(family.statistics.count) == 1):
         pooling = 0.0
     if pooling is not None and strength is not None:
         return pooling, strength
     poolings = POOLINGS if pooling is None else np.array([pooling])
-    strengths = STRENGTHS if strength is None else np.array([strength])
-    prior = log_weights(family, held)[:, None]
-    scores = []
+    strengths = _strengths(family) if strength is None else np.array([strength])
+
+    prior, n_features = log_weights(family, held)[:, None], held.values.shape[1]
+    scores, softened = [], []
     for candidate in poolings:
         densities = log_densities(family, held, candidate, strengths)
         scores.append(_label_scores(densities + prior, held) + _own(densities, held) / n_features)
-    weight = _grid_weights(np.array(scores), held)
+        softened.append(_label_scores(densities / _APART_TEMPERATURE + prior, held))
+    least_loss = -_totals(softened, held).max() / max(held.weights.sum(), 1)
+    spare_rows = family.statistics.count.mean() - n_features
+    apart = np.exp(-least_loss / _APART_LOSS) * np.clip(spare_rows / _SPARE_ROWS, 0, 1)
+
+    # The scores share their training rows, so they overstate their evidence: more so in many
+    # features. Where they are undecided, pooling is the safer side.
+    total = _totals(scores, held) / np.sqrt(n_features + 1) + (1 - apart) * poolings[:, None]
+    if apart * held.weights.sum() * n_features > 1e-6:  # or else it could move no total
+        marginal = family.without_correlations()
+        fits = [_own(log_densities(marginal, held, p, strengths), held) for p in poolings]
+        borrowing = np.log1p(poolings / POOLINGS[1])[:, None] + np.log(strengths)
+        total += apart * (_totals(fits, held) - borrowing)
+
+    weight = softmax(total.ravel(), axis=0).reshape(total.shape)
     if pooling is None:
-        pooling = min(float(weight.sum(axis=1) @ poolings), 1.0)
+        pooling = min(round(float(weight.sum(axis=1) @ poolings), 15), 1.0)
     if strength is None:
         strength = float(np.exp(weight.sum(axis=0) @ np.log(strengths)))
     return pooling, strength
@@ -63,15 +91,39 @@ def choose_temperature(
     strength: float,
     divisor_excess: Array | None = None,
 ) -> Tempering:
-    """Return the temperature under which the held-out labels are best predicted."""
+    """Return the temperature under which the held-out labels are best predicted.
+
+    The score is flat for well-separated classes, so a prior decides there. With few rows for each
+    feature it expects overconfidence, and with many it holds the temperature at 1.
+    """
     densities = log_densities(family, held, pooling, np.array([strength]), divisor_excess)
-    prior = log_weights(family, held)[:, None]
+    prior, logs = log_weights(family, held)[:, None], np.log(TEMPERATURES)
     scores = _label_scores(densities / TEMPERATURES[:, None] + prior, held)
-    weight = _grid_weights(scores, held)
-    temperature = max(float(np.exp(weight @ np.log(TEMPERATURES))), 1.0)
-    gains = _label_scores(densities / temperature + prior, held)[0] - scores[0]
-    gain = float(np.nansum(gains * held.weights))
+
+    rows = family.statistics.count.mean()
+    scarcity = held.values.shape[1] / rows / (1 + rows / _FEW_ROWS)
+    expected, width = np.log1p(scarcity), np.clip(6 * scarcity, 0.05, 0.7)
+    log_prior = np.log(np.gradient(logs)) - np.abs(logs - expected) / width
+    temperature = float(np.exp(softmax(_totals(scores, held) + log_prior, axis=0) @ logs))
+
+    tempered = _label_scores(densities / temperature + prior, held)
+    gain = float(_totals(tempered - scores[0], held)[0])
     return Tempering(temperature, gain, gain / max(held.weights.sum(), 1))
+
+
+def _strengths(family: PriorFamily) -> Array:
+    """Extend the grid downwards if some class is surely far narrower than the prior's target."""
+    shape, statistics = family.shape, family.statistics
+    if family.shared or (statistics.count < 2).all():
+        return STRENGTHS
+    dof = (statistics.count[:, None] - 1) * shape.replicates(statistics.mean.shape[1])
+    varies = exceeds_rounding(statistics.squares / statistics.count[:, None], statistics.mean)
+    at_most = shape.pool(statistics.squares) / chdtri(np.maximum(dof, 1), 0.99)
+    target = shape.variances(family.target) / shape.replicates(statistics.mean.shape[1])
+    narrowest = (at_most / target).min(where=varies, initial=1)
+    steps = min(int(-2 * np.log10(max(narrowest, EPSILON))), _MOST_WEAKER_STRENGTHS)
+    weaker = STRENGTHS[0] * np.geomspace(max(narrowest, EPSILON), 1, steps + 1)[:-1]
+    return np.concatenate([weaker, STRENGTHS])
 
 
 def _own(logs: Array, held: HeldOut) -> Array:
@@ -83,8 +135,8 @@ def _label_scores(log_joint: Array, held: HeldOut) -> Array:
     return _own(log_joint, held) - log_sum_exp(log_joint, axis=0)
 
 
-def _grid_weights(scores: Array, held: HeldOut, log_prior: Array | float = 0.0) -> Array:
-    """Weight the grid from scores (..., n), on the rows that every candidate can score."""
-    scored = np.isfinite(scores).reshape(-1, scores.shape[-1] or 1).all(axis=0)[: scores.shape[-1]]
-    total = scores[..., scored] @ held.weights[scored] + log_prior
-    return np.exp(log_normalise(total.ravel(), axis=0)).reshape(total.shape)
+def _totals(scores: Any, held: HeldOut) -> Array:
+    """Add up scores (..., n) over the rows that every candidate can score."""
+    table = np.asarray(scores)
+    scored = np.isfinite(table).all(axis=tuple(range(table.ndim - 1)))
+    return np.where(scored, table, 0) @ held.weights

@@ -64,6 +64,7 @@ def posterior_dataset(
 def read_parameters(values: Mapping[str, Array], structure: Structure) -> ParameterDraws:
     """Read a model's variables. A custom prior's may lack the dims that are shared."""
     shape, count, size = structure.shape, len(values["mu"]), structure.n_features
+    covariance: Array
     if shape.correlated:
         covariance = values["cov"].reshape(count, -1, size, size)
     else:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from bayesmodels.data.arrays import Array, seeded
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.errors import FitError, InputError, SamplingWarning, warn
+from bayesmodels.errors import FitError, InputError, SamplingWarning, is_interactive, warn
 from bayesmodels.gaussian.draws import ParameterDraws
 from bayesmodels.gaussian.point import PointEstimate
 from bayesmodels.inference import stacks
@@ -64,7 +64,7 @@ def sample_posterior(
     with stacks.interpreted():
         graph = _graphs().graph_for(specification)
         long = structure.needs_rows or not graph.is_compiled
-        show = long and _is_interactive() if progressbar == "auto" else bool(progressbar)
+        show = long and is_interactive() if progressbar == "auto" else bool(progressbar)
         if show and not graph.is_compiled:
             print("Compiling the PyMC model; refits will not wait.", file=sys.stderr, flush=True)
         sampler = graph.sampler()
@@ -156,7 +156,3 @@ def _warn_if_impractical(specification: Specification) -> None:
             "covariance='diagonal', or a conjugate prior with engine='exact'.",
             SamplingWarning,
         )
-
-
-def _is_interactive() -> bool:
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())

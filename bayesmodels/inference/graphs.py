@@ -65,13 +65,11 @@ class Graph:
 
     def variables(self, points: Array) -> dict[str, Array]:
         """Return every named variable, with a leading axis, at points (S, size)."""
-        names, evaluate = self._variables
-        found = zip(names, evaluate(*self._split(points)), strict=True)
-        return {
-            name: np.broadcast_to(value, (len(points), *value.shape[-ndim:][:ndim]))
-            for name, value in found
-            for ndim in [self.model[name].ndim]
-        }
+        found = {}
+        for variable, value in zip(self._named, self._evaluate(*self._split(points)), strict=True):
+            shape = value.shape[value.ndim - variable.ndim :]  # a constant gains no leading axis
+            found[variable.name] = np.broadcast_to(value, (len(points), *shape))
+        return found
 
     def sampler(self) -> Any:
         """Return nutpie's compiled model, with its own copy of the data now held."""
@@ -83,6 +81,10 @@ class Graph:
     @property
     def _value_variables(self) -> list[Any]:
         return [self.model.rvs_to_values[rv] for rv in self.model.free_RVs]
+
+    @property
+    def _named(self) -> list[Any]:
+        return self.model.free_RVs + self.model.deterministics
 
     def _split(self, points: Array) -> list[Array]:
         shapes = self._shapes.values()
@@ -96,15 +98,17 @@ class Graph:
         return pytensor.function(values, [likelihood, *pt.grad(likelihood, values)])
 
     @cached_property
-    def _variables(self) -> tuple[list[str], Callable[..., list[Array]]]:
-        named = self.model.free_RVs + self.model.deterministics
-        batches = {
-            value: pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape))
-            for value in self._value_variables
-        }
-        outputs = vectorize_graph(self.model.replace_rvs_by_values(named), batches)
-        function = pytensor.function(list(batches.values()), outputs, on_unused_input="ignore")
-        return [variable.name for variable in named], function
+    def _evaluate(self) -> Callable[..., list[Array]]:
+        values, outputs = self._value_variables, self.model.replace_rvs_by_values(self._named)
+        batches = [
+            pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in values
+        ]
+        try:
+            outputs = vectorize_graph(outputs, dict(zip(values, batches, strict=True)))
+        except NotImplementedError:  # some operation in a custom prior takes no batch
+            one = pytensor.function(values, outputs, on_unused_input="ignore")
+            return lambda *parts: list(map(np.array, zip(*map(one, *parts), strict=True)))
+        return pytensor.function(batches, outputs, on_unused_input="ignore")
 
     @cached_property
     def _compiled(self) -> Any:

@@ -42,7 +42,7 @@ def parameter_index(labels: Array, features: Array, *, with_nu: bool) -> pd.Mult
 def point_column(estimate: PointEstimate) -> Array:
     """Return an estimate in the order of `parameter_index`."""
     variances = np.broadcast_to(estimate.shape.variances(estimate.covariance), estimate.means.shape)
-    nu = [] if estimate.nu is None else estimate.nu
+    nu: Any = [] if estimate.nu is None else estimate.nu
     return np.concatenate([estimate.weights, estimate.means, variances, nu], axis=None)
 
 

@@ -71,7 +71,9 @@ class FullAlgebra(DiagonalAlgebra):
         matrix = super().dense(diagonal)
         if below is None:
             return matrix
-        return matrix[(slice(None), *np.tril_indices(self.size, -1))].set(below)
+        # The batch goes last, because PyTensor 2 cannot vectorise an index that holds a slice.
+        filled = matrix.transpose(1, 2, 0)[np.tril_indices(self.size, -1)].set(below.T)
+        return filled.transpose(2, 0, 1)
 
     def transpose(self, matrix: Tensor) -> Tensor:
         return matrix.mT

@@ -12,20 +12,20 @@ from bayesmodels.models.parts import Context, Parameters
 
 
 def of_statistics(context: Context, parameters: Parameters) -> Tensor:
-    """The normal likelihood from counts, means and scatters: its cost ignores the rows."""
+    """Return the normal likelihood from counts, means and scatters: its cost ignores the rows."""
     per_row = parameters.log_det - (parameters.offset**2).sum(axis=-1) / 2
     spread = context.algebra.trace_of_whitened(parameters.whitener, context["scatter"])
     return (context["count"] * per_row).sum() - spread / 2
 
 
 def of_rows(context: Context, parameters: Parameters, nu: Tensor | None) -> Tensor:
-    """The likelihood of rows in groups, each of one class and one pattern of missing features."""
+    """Return the likelihood of rows, in groups of one class and one pattern of gaps."""
     algebra, structure = context.algebra, context.structure
     label, group = context["group_label"], context["row_group"]
     covariance = label if structure.n_covariances > 1 else pt.zeros_like(label)
     whitener = algebra.product(parameters.whitener, context["row_basis"])[covariance]
     offset, log_det = parameters.offset[label], parameters.log_det[covariance]
-    size = structure.n_features
+    size: Tensor = structure.n_features
     if structure.missing:
         whitener, offset, lost = algebra.marginalise(whitener, offset, context["absent"])
         log_det, size = log_det - lost, size - context["absent"].sum(axis=-1)

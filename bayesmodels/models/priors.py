@@ -24,7 +24,7 @@ def class_weights(context: Context) -> Tensor:
 
 
 def tail_weight() -> Tensor:
-    """The Student-t's degrees of freedom, uniform in logs."""
+    """Make the Student-t's degrees of freedom, uniform in logs."""
     position = pm.Uniform("nu_position", 0, 1)
     return pm.Deterministic("nu", FEWEST_NU * (MOST_NU / FEWEST_NU) ** position)
 
@@ -45,7 +45,7 @@ def conjugate(context: Context) -> Parameters:
 
 
 def reference(context: Context) -> Parameters:
-    """The limit of the conjugate prior with no scale and no degrees of freedom."""
+    """Make the limit of the conjugate prior with no scale and no degrees of freedom."""
     diagonal = pm.HalfFlat("bartlett_diagonal", **context.sizes("covariance", "pivot"))
     pm.Potential("covariance_prior", ((context["prior_shape"] - 1) * pt.log(diagonal)).sum())
     below = None

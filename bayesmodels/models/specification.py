@@ -81,7 +81,8 @@ class Specification:
         centred = np.array_equal(prior.means, statistics.mean)
         structure = Structure(
             shape.name,
-            *prior.means.shape,
+            n_classes=len(prior.means),
+            n_features=prior.n_features,
             n_covariances=len(prior.dof),
             prior="conjugate" if prior.concentration.all() else "reference",
             learned_weights=prior.fixed_weights is None,
@@ -144,7 +145,7 @@ class Specification:
         residual = shape.apply(basis, (draws.mean - self.data["sample_mean"])[..., None])
         diagonal = shape.variances(root)[..., : structure.n_variances] ** 2
         offset = shape.apply(shape.transpose(root), residual)[..., 0]
-        found = {
+        found: dict[str, tuple[tuple[str, ...], Array]] = {
             "bartlett_diagonal": (("covariance", "pivot"), diagonal),
             "mean_offset": (("label", "axis"), offset),
         }
@@ -178,7 +179,8 @@ def _standardise(
 
 def _row_groups(rows: LabelledRows, *, compress: bool) -> dict[str, Array]:
     """Lay out rows by group. `carries_mean` is 1 for a real row."""
-    labels, absent, counts, blocks = [], [], [], []
+    labels: list[int] = []
+    absent, counts, blocks = [], [], []
     for positions, observed in missing_patterns(rows.values):
         alike = rows if positions is None else rows.take(positions)
         for label in np.unique(alike.codes):

@@ -1,0 +1,75 @@
+"""The ROC curve of a score, and its point of least loss."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.arrays import EPSILON, Array
+from bayesmodels.decision.loss import Loss
+from bayesmodels.errors import InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Roc:
+    """A ROC curve, with its operating point. A case is positive if its score exceeds a threshold.
+
+    Attributes
+    ----------
+    curve : pandas.DataFrame
+        `threshold`, `fpr`, `tpr` and `risk` at each point, from no positives to all.
+    area : float
+        The area under the curve.
+    threshold, fpr, tpr, risk : float
+        The point of least expected loss. It was chosen on these cases, so `risk` is optimistic.
+    """
+
+    curve: pd.DataFrame
+    area: float
+    threshold: float
+    fpr: float
+    tpr: float
+    risk: float
+
+    def __repr__(self) -> str:
+        names = ("area", "threshold", "fpr", "tpr", "risk")
+        return f"Roc({', '.join(f'{name}={getattr(self, name):.4g}' for name in names)})"
+
+
+def two_way_costs(loss: Loss, classes: Array) -> Array:
+    """Return (2, 2) with the action that suits the first class first."""
+    costs = loss.matrix(classes)
+    if costs.shape != (2, 2) or np.sign(costs[1] - costs[0]).prod() >= 0:
+        raise InputError(
+            "One threshold needs two classes and two actions, each the cheaper under one class, "
+            f"but the loss has the actions {listing(loss.actions)}. For any other loss, use decide."
+        )
+    return costs if costs[0, 0] < costs[1, 0] else costs[::-1]
+
+
+def operating_curve(
+    positive: Array,
+    score: Array,
+    costs: Array,
+    prior: Array | None = None,
+    weights: Array | None = None,
+    near: float | None = None,
+) -> Roc:
+    """Trace the curve. Of equally good thresholds take the one nearest `near`, or the highest."""
+    from sklearn.metrics import auc, roc_curve
+
+    fpr, tpr, levels = roc_curve(positive, score, sample_weight=weights, drop_intermediate=False)
+    if prior is None:
+        share = np.average(positive, weights=weights)
+        prior = np.array([1 - share, share])
+    # Halfway between two scores separates the same cases, and suits new cases better.
+    thresholds = np.concatenate([[np.inf], levels[1:-1] / 2 + levels[2:] / 2, [-np.inf]])
+    extra = (costs[1] - costs[0]) * prior
+    change = extra[0] * fpr + extra[1] * tpr
+    tied = np.flatnonzero(change <= change.min() + 8 * EPSILON * np.abs(extra).sum())
+    at = tied[0] if near is None else tied[np.abs(thresholds[tied] - near).argmin()]
+    columns = {"threshold": thresholds, "fpr": fpr, "tpr": tpr, "risk": costs[0] @ prior + change}
+    point = {name: float(column[at]) for name, column in columns.items()}
+    return Roc(pd.DataFrame(columns), float(auc(fpr, tpr)), **point)
