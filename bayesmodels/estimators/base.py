@@ -30,11 +30,11 @@ class Estimator(BaseEstimator):
 
     def _commit(self, columns: Columns, **fitted: Any) -> None:
         """Replace the fitted state. It comes last in `fit`, so that a failure changes nothing."""
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, dtype=object)
         self.n_features_in_ = len(columns)
-        vars(self).update(fitted, _columns=columns)
+        self.__dict__.update(fitted, _columns=columns)
 
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -169,7 +169,7 @@ class Classifier(ClassifierMixin, Estimator, ABC):
             is shown after any temperature.
         """
         table = self._read(X)
-        prior, *logs = self._bayes_terms(table.values, self._weights(class_prior))
+        prior, *logs = self._bayes_terms(table.values, self._weights(class_prior, self.classes_))
         return explanation(safe_log(prior), logs[0], logs[1], table.index, self.classes_)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -186,11 +186,12 @@ class Classifier(ClassifierMixin, Estimator, ABC):
         return np.exp(self._predictive(table, None)._log_probabilities())
 
     def _predictive(self, table: Table, class_prior: Any) -> Predictive:
-        evidence = self._evidence(table.values, self._weights(class_prior))
+        evidence = self._evidence(table.values, self._weights(class_prior, self.classes_))
         return Predictive(evidence, self.classes_, table.index)
 
-    def _weights(self, class_prior: Any) -> Array | None:
-        return None if class_prior is None else read_class_prior(class_prior, self.classes_)
+    @staticmethod
+    def _weights(class_prior: Any, classes: Array) -> Array | None:
+        return None if class_prior is None else read_class_prior(class_prior, classes)
 
 
 def _lazily(method: Callable[[Any], xr.Dataset], X: Any) -> Any:

@@ -20,6 +20,7 @@ from bayesmodels.estimators.settings import Settings
 from bayesmodels.gaussian.belief import Belief
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.gaussian.draws import ParameterDraws
+from bayesmodels.gaussian.estimates import posterior_mean
 from bayesmodels.gaussian.point import PointEstimate
 from bayesmodels.gaussian.tuning import Tempering
 from bayesmodels.inference import datasets, engine, stacks, summary
@@ -171,10 +172,10 @@ class Fit:
     def _marginal_draws(self) -> ParameterDraws:
         """Return draws that are right for each single parameter, even if whole ones cannot fit."""
         belief, count = self.belief, self.settings.n_draws
-        if isinstance(belief, NormalInverseWishart):
-            if count * belief.means.size * belief.n_features > MOST_VALUES / 8:
-                check_size(count * belief.means.size * 8, "The summary's draws", "Use fewer draws.")
-                return belief.without_correlations().draw(count, self.settings.seed)
+        size = count * belief.means.size
+        if isinstance(belief, NormalInverseWishart) and size * belief.n_features > MOST_VALUES / 8:
+            check_size(8 * size, "The summary's working copies of the draws", "Use fewer draws.")
+            return belief.without_correlations().draw(count, self.settings.seed)
         return self.draws
 
     def __getstate__(self) -> dict[str, Any]:
@@ -202,12 +203,7 @@ def solve(problem: Problem) -> Fit:
         else:
             belief, trace, diagnostics = _run_nuts(problem)
     if settings.method == "posterior_mean":
-        nu = (
-            belief.nu.mean()
-            if isinstance(belief, ParameterDraws) and belief.nu is not None
-            else None
-        )
-        belief = PointEstimate(belief.shape, belief.weights, belief.means, belief.covariances, nu)
+        belief = posterior_mean(belief)
     temperature = settings.temperature or problem.tempering().temperature
     fit = Fit(settings, tally.classes, tally.columns, problem.used, belief, temperature, problem)
     return replace(fit, trace=trace, diagnostics=diagnostics)

@@ -15,10 +15,12 @@ from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.statistics import ClassStatistics, class_statistics
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.errors import FitError, InputError, UnavailableError, listing, warn
+from bayesmodels.errors import FitError, InputError, UnavailableError, listing
+from bayesmodels.estimators.screening import used_columns
 from bayesmodels.estimators.settings import Settings, expert_covariance, expert_mean
 from bayesmodels.gaussian import estimates, tuning
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
+from bayesmodels.gaussian.heavy_tails import core_rows
 from bayesmodels.gaussian.leave_one_out import HeldOut
 from bayesmodels.gaussian.point import PointEstimate
 from bayesmodels.gaussian.scaling import PriorFamily, pooled_variances
@@ -65,7 +67,7 @@ class Problem:
         settings = settings.with_engine(missing=missing)
         guide = guides.complete_or_filled(rows, n_classes) if missing else rows
         if settings.student_t:
-            guide = guides.without_gross_outliers(guide, n_classes)
+            guide = core_rows(guide, n_classes)
         stand_in = replace(training, rows=guide, incomplete=False)
         tally = Tally.of(stand_in, correlated=settings.shape.correlated)
         used = _used_columns(settings, tally, empty)
@@ -200,7 +202,7 @@ class Problem:
         n_classes, correlated = len(self.tally.classes), self.settings.shape.correlated
         filled = guides.mean_filled(self.rows, n_classes)
         if self.settings.student_t:
-            filled = guides.without_gross_outliers(filled, n_classes)
+            filled = core_rows(filled, n_classes)
         return class_statistics(filled, n_classes, correlated=correlated)
 
     def _held_out(self, family: PriorFamily) -> HeldOut:
@@ -209,30 +211,13 @@ class Problem:
 
 
 def _used_columns(settings: Settings, tally: Tally, empty: Array | None = None) -> Array:
-    """Check the counts, and return a mask of the columns that carry information."""
-    count = tally.statistics.count
-    if (count == 0).any():
+    absent = tally.statistics.count == 0
+    if absent.any():
         raise FitError(
-            f"Class(es) {listing(tally.classes[count == 0])} have no rows yet. "
+            f"Class(es) {listing(tally.classes[absent])} have no rows yet. "
             "Pass some to partial_fit."
         )
-    if (count < 1 - 1e-9).any():
-        raise InputError(
-            f"The weights of class(es) {listing(tally.classes[count < 1])} add up to less than "
-            "one row. sample_weight holds frequencies, so do not normalise it."
-        )
-    used = tally.statistics.varying()
     # An expert's scale needs no spread in the data, and one sample has no classes to confuse.
-    if len(count) == 1 and getattr(settings.prior, "covariance", None) is not None:
-        used = np.ones_like(used) if empty is None else ~empty
-    if not used.any():
-        raise FitError(
-            f"No column varies in the {count.sum():g} sample(s) given, so every variance is zero. "
-            "At least 2 distinct rows are needed."
-        )
-    if not used.all():
-        warn(
-            f"Column(s) {listing(tally.columns.pick(~used))} are constant or empty, so they are "
-            "ignored. Drop them to silence this."
-        )
-    return used
+    keep = len(absent) == 1 and getattr(settings.prior, "covariance", None) is not None
+    also = keep if empty is None else keep & ~empty
+    return used_columns(tally.statistics, tally.classes, tally.columns, also)

@@ -169,7 +169,7 @@ def _check_sampler_kwargs(options: Any) -> Mapping[str, Any] | None:
 def expert_mean(mean: Any, classes: Array, columns: Columns) -> Array:
     """Read a prior mean as (K, D), matching any names."""
     if isinstance(mean, pd.DataFrame):
-        mean = {label: row for label, row in mean.iterrows()}
+        mean = dict(mean.iterrows())
     if isinstance(mean, Mapping):
         rows = {label: _by_column("mean", row, columns) for label, row in mean.items()}
         mean = by_label("The prior's mean", rows, classes).reshape(len(classes), -1)
