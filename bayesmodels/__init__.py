@@ -1,4 +1,7 @@
-"""From labelled measurements to defensible decisions."""
+"""From labelled measurements to defensible decisions, with PyMC and ArviZ."""
+
+from importlib import import_module
+from types import ModuleType
 
 from bayesmodels.decision import Loss, Predictive, to_frame
 from bayesmodels.errors import (
@@ -8,6 +11,62 @@ from bayesmodels.errors import (
     InputError,
     SamplingWarning,
 )
+from bayesmodels.estimators.densities import (
+    HistogramDensity,
+    KernelDensity,
+    MixtureDensity,
+    NeighborDensity,
+)
+from bayesmodels.estimators.density_classifier import DensityClassifier, NeighborClassifier
+from bayesmodels.estimators.fisher import FisherDiscriminant
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.estimators.gaussian_density import GaussianDensity
+from bayesmodels.estimators.saving import load
+from bayesmodels.evaluation.bias import bias_study
+from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
+from bayesmodels.evaluation.compare import compare
+from bayesmodels.evaluation.roc import roc
+from bayesmodels.evaluation.scoring import loss_scorer
+from bayesmodels.evaluation.true_risk import bayes_risk, expected_risk
 from bayesmodels.priors import ConjugatePrior, CustomPrior, LKJPrior, ReferencePrior
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BayesModelsWarning",
+    "ConjugatePrior",
+    "CustomPrior",
+    "DataWarning",
+    "DensityClassifier",
+    "FisherDiscriminant",
+    "FitError",
+    "GaussianClassifier",
+    "GaussianDensity",
+    "HistogramDensity",
+    "InputError",
+    "KernelDensity",
+    "LKJPrior",
+    "Loss",
+    "MixtureDensity",
+    "NeighborClassifier",
+    "NeighborDensity",
+    "Predictive",
+    "ReferencePrior",
+    "SamplingWarning",
+    "bayes_risk",
+    "bias_study",
+    "compare",
+    "decision_boundary",
+    "decision_regions",
+    "expected_risk",
+    "load",
+    "loss_scorer",
+    "roc",
+    "to_frame",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plots":  # matplotlib loads on first use
+        return import_module("bayesmodels.plots")
+    raise AttributeError(f"module 'bayesmodels' has no attribute {name!r}")

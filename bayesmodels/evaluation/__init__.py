@@ -1,0 +1,1 @@
+"""How good a rule is: comparisons, ROC curves, true risk and the bias of estimators."""

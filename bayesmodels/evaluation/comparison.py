@@ -1,0 +1,268 @@
+"""The result of `compare`: its tables and displays."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from bayesmodels.data.arrays import EPSILON, Array
+from bayesmodels.decision.loss import Loss
+from bayesmodels.decision.risk import choose, regrets
+from bayesmodels.errors import InputError, listing
+from bayesmodels.evaluation.splits import Split
+
+RESERVED_NAMES = {"split", "train_size", "true_class"}
+METRICS = ("loss", "log_loss", "brier", "error_rate")
+_CONFIDENCE = 0.95
+
+
+class Outcome(NamedTuple):
+    """One model on one split: test probabilities (n, K) and warnings, or `None` and the error."""
+
+    model: str
+    split: Split
+    probability: Array | None
+    messages: list[str]
+
+
+class Comparison:
+    """How several classifiers decided on the same splits. Get one from `compare`.
+
+    A model that failed on any split has missing scores at that training size, since the splits
+    that it could fit are the easier ones. `failures` says why.
+    """
+
+    def __init__(self, outcomes: list[Outcome], loss: Loss, codes: Array, index: pd.Index) -> None:
+        self._outcomes, self._loss, self._codes, self._index = outcomes, loss, codes, index
+        self._sized = outcomes[0].split.train_size is not None
+        self._runs: dict[tuple[str, int | None], list[Outcome]] = {}
+        order = {name: at for at, name in enumerate(dict.fromkeys(o.model for o in outcomes))}
+        for outcome in sorted(outcomes, key=lambda outcome: order[outcome.model]):
+            self._runs.setdefault((outcome.model, outcome.split.train_size), []).append(outcome)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Means over all test cases, by model and by any training size.
+
+        `loss` is realised, and `expected_loss` is what the model expected. `relative_loss` is the
+        ratio to the best constant action; with negative costs, both are measured from each class's
+        least cost. `log_loss` floors probabilities at 2e-16, as scikit-learn does, and `brier` sums
+        over classes. Then come `error_rate`, each action's share, and `failed_splits`.
+        """
+        rows = {key: self._means(run) for key, run in self._runs.items()}
+        shares = [f"share_{action}" for action in self._loss.actions]
+        columns = ["loss", "expected_loss", "relative_loss", *METRICS[1:], *shares]
+        table = pd.DataFrame(list(rows.values()), self._keys(list(rows)), columns)
+        failed = [sum(o.probability is None for o in run) for run in self._runs.values()]
+        return table.assign(failed_splits=failed)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """`model` less `baseline` for every pair and metric, so negative favours `model`.
+
+        `standard_error` has Nadeau and Bengio's correction for overlapping training sets. `low` and
+        `high` bound a 95% interval, with no allowance for making many comparisons. `verdict` says
+        which is better, or "within noise".
+        """
+        rows = [
+            (model, baseline, size, metric, *self._difference(model, baseline, size, metric))
+            for (baseline, size), (model, other_size) in combinations(self._runs, 2)
+            if size == other_size
+            for metric in METRICS
+        ]
+        names = ["model", "baseline", "train_size", "metric"]
+        results = ["difference", "standard_error", "low", "high", "verdict"]
+        return self._unsized(pd.DataFrame(rows, columns=names + results))
+
+    @cached_property
+    def disagreements(self) -> pd.DataFrame:
+        """Each model's action, for every test case and split where two differ; by case."""
+        frames = []
+        for outcomes in self._by_split():
+            split, fitted = outcomes[0].split, [o for o in outcomes if o.probability is not None]
+            actions = {o.model: self._actions(o) for o in fitted}
+            differ = np.ptp([*actions.values()] or [0 * split.test], axis=0) > 0
+            columns: dict[str, Any] = {"split": split.number, "train_size": split.train_size}
+            columns["true_class"] = self._loss.classes[self._codes[split.test[differ]]]
+            columns |= dict.fromkeys(o.model for o in outcomes)
+            columns |= {name: self._loss.actions[taken[differ]] for name, taken in actions.items()}
+            frames.append(pd.DataFrame(columns, self._index[split.test[differ]]))
+        return self._unsized(pd.concat(frames))
+
+    @cached_property
+    def confusion(self) -> pd.DataFrame:
+        """Test cases over all splits, by model, any training size, action and true class."""
+        blocks = []
+        for run in self._runs.values():
+            counts = np.full(self._loss.costs.shape, 0 if _complete(run) else np.nan)
+            for outcome in run if _complete(run) else ():
+                np.add.at(counts, (self._actions(outcome), self._codes[outcome.split.test]), 1)
+            blocks.append(counts)
+        keys = [(*key, action) for key in self._runs for action in self._loss.actions.tolist()]
+        columns = pd.Index(self._loss.classes, name="true_class")
+        return pd.DataFrame(np.vstack(blocks), self._keys(keys, "action"), columns).astype("Int64")
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """The error of each model on each split that it could not fit."""
+        return self._messages(failed=True)
+
+    @cached_property
+    def warnings(self) -> pd.DataFrame:
+        """What each model warned of on each split."""
+        return self._messages(failed=False)
+
+    def predictions(
+        self, model: str, *, train_size: int | None = None
+    ) -> tuple[Array, pd.DataFrame]:
+        """Return the true classes (n,) and a model's probabilities (n, K), over all test sets."""
+        run = self._runs.get((model, train_size))
+        if run is None or not _complete(run):
+            fitted = [
+                key if self._sized else key[0] for key, r in self._runs.items() if _complete(r)
+            ]
+            raise InputError(
+                f"There are predictions for {listing(fitted)} only. Name one of those."
+            )
+        rows = np.concatenate([outcome.split.test for outcome in run])
+        table = pd.DataFrame(_stacked(run), self._index[rows], self._loss.classes)
+        return self._loss.classes[self._codes[rows]], table
+
+    def __repr__(self) -> str:
+        parts = []
+        for text, frame in self._sections():
+            parts.append(textwrap.fill(text, 100))
+            if frame is not None:
+                parts[-1] += "\n" + frame.to_string(float_format="{:.3g}".format, na_rep="-")
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        parts = []
+        for text, frame in self._sections():
+            parts.append(f"<p>{html.escape(text)}</p>")
+            if frame is not None:
+                parts.append(frame.to_html(float_format="{:.3g}".format, na_rep="-", escape=True))
+        # The classes stop a notebook from reading dollar signs in names as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _sections(self) -> Iterator[tuple[str, pd.DataFrame | None]]:
+        table, n_splits = self.table, len(next(iter(self._runs.values())))
+        shown = table if len(self.failures) else table.drop(columns="failed_splits")
+        yield f"Held-out means over {n_splits} split(s) of {len(self._codes):,} rows:", shown
+        fitted = table["failed_splits"].groupby(level="model", sort=False).sum()
+        baseline, pairs = fitted.idxmin(), self.differences
+        pairs = pairs[(pairs["baseline"] == baseline) & pairs["metric"].isin(METRICS[:2])]
+        if len(pairs):
+            keys = ["metric", "model", *["train_size"] * self._sized]
+            pairs = pairs.sort_values("metric", ascending=False, kind="stable").set_index(keys)
+            columns = ["difference", "standard_error", "verdict"]
+            yield f"Paired differences from {baseline}:", pairs[columns]
+        for verb, notes in (("failed", self.failures), ("warned", self.warnings)):
+            for model, own in notes.groupby("model", sort=False):
+                count = len(own.drop(columns="message").drop_duplicates())
+                yield f"{model} {verb} in {count} fit(s). First: {own['message'].iloc[0]}", None
+
+    def _actions(self, outcome: Outcome) -> Array:
+        assert outcome.probability is not None
+        return choose(outcome.probability, self._loss.costs).best
+
+    def _scores(self, run: list[Outcome]) -> dict[str, Array]:
+        """Score each test case of a run."""
+        probability, costs = _stacked(run), self._loss.costs
+        truth = self._codes[np.concatenate([outcome.split.test for outcome in run])]
+        action, own = choose(probability, costs).best, probability[np.arange(len(truth)), truth]
+        return {
+            "truth": truth,
+            "action": action,
+            "loss": costs[action, truth],
+            "expected_loss": np.vecdot(probability, costs[action]),
+            "log_loss": -np.log(np.maximum(own, EPSILON)),
+            "brier": np.vecdot(probability, probability) - 2 * own + 1,
+            "error_rate": (probability.argmax(axis=1) != truth) * 1.0,
+        }
+
+    @cached_property
+    def _case_scores(self) -> dict[tuple[str, int | None], dict[str, Array]]:
+        return {key: self._scores(run) for key, run in self._runs.items() if _complete(run)}
+
+    def _means(self, run: list[Outcome]) -> list[float]:
+        costs = self._loss.costs
+        if not _complete(run):
+            return [np.nan] * (6 + len(costs))
+        scores = self._case_scores[run[0].model, run[0].split.train_size]
+        costs = regrets(costs) if (costs < 0).any() else costs
+        constant = costs[:, scores["truth"]].mean(axis=1).min()
+        relative = (
+            costs[scores["action"], scores["truth"]].mean() / constant if constant else np.nan
+        )
+        shares = np.bincount(scores["action"], minlength=len(costs)) / len(scores["action"])
+        means = [scores[name].mean() for name in ("loss", "expected_loss", *METRICS[1:])]
+        return [*means[:2], relative, *means[2:], *shares]
+
+    def _difference(self, model: str, baseline: str, size: int | None, metric: str) -> list[Any]:
+        keys = (model, size), (baseline, size)
+        if failed := [key[0] for key in keys if key not in self._case_scores]:
+            return [np.nan] * 4 + [f"{' and '.join(map(str, failed))} could not fit every split"]
+        gaps = self._case_scores[keys[0]][metric] - self._case_scores[keys[1]][metric]
+        error, dof = paired_error(gaps, [outcome.split for outcome in self._runs[keys[0]]])
+        mean, reach = gaps.mean(), error * stdtrit(dof, (1 + _CONFIDENCE) / 2)
+        rounding = np.sqrt(EPSILON) * np.abs(self._case_scores[keys[0]][metric]).mean()
+        clear = abs(mean) > reach + rounding
+        verdict = f"{model if mean < 0 else baseline} is better" if clear else "within noise"
+        return [mean, error, mean - reach, mean + reach, verdict]
+
+    def _by_split(self) -> Iterator[list[Outcome]]:
+        groups: dict[tuple[int, int | None], list[Outcome]] = {}
+        for outcome in self._outcomes:
+            groups.setdefault(outcome.split[:2], []).append(outcome)
+        return iter(groups.values())
+
+    def _messages(self, *, failed: bool) -> pd.DataFrame:
+        rows = [
+            (outcome.model, outcome.split.train_size, outcome.split.number, message)
+            for outcome in self._outcomes
+            if (outcome.probability is None) == failed
+            for message in outcome.messages
+        ]
+        return self._unsized(
+            pd.DataFrame(rows, columns=["model", "train_size", "split", "message"])
+        )
+
+    def _keys(self, keys: list[Any], *more: str) -> pd.Index:
+        index = pd.MultiIndex.from_tuples(keys, names=["model", "train_size", *more])
+        return index if self._sized else index.droplevel("train_size")
+
+    def _unsized(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame if self._sized else frame.drop(columns="train_size")
+
+
+def paired_error(gaps: Array, splits: list[Split]) -> tuple[float, int]:
+    """Return the standard error of the mean of per-case gaps, and its degrees of freedom.
+
+    Splits share training rows, so the variance of their mean falls only to the share
+    test / train of one split's. With a single split, the cases are all there is to go on.
+    """
+    overlap = 0.0
+    if len(splits) > 1:
+        sizes = np.array([len(split.test) for split in splits])
+        gaps = np.add.reduceat(gaps, sizes.cumsum() - sizes) / sizes
+        overlap = float(np.mean([split.overlap for split in splits]))
+    if len(gaps) < 2:
+        return np.nan, 1
+    return float(np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap))), len(gaps) - 1
+
+
+def _complete(run: list[Outcome]) -> bool:
+    return all(outcome.probability is not None for outcome in run)
+
+
+def _stacked(run: list[Outcome]) -> Array:
+    return np.vstack([outcome.probability for outcome in run if outcome.probability is not None])

@@ -1,0 +1,60 @@
+"""Where a rule changes its action along lines, and the normal mass of each action."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import chdtrc
+
+from bayesmodels.data.arrays import Array
+
+Rule: TypeAlias = Callable[[Array], Array]  # cases (n, D) to the positions of actions (n,)
+
+_BISECTIONS = 52
+_MOST_SWITCHES_PER_STEP = 8
+
+
+class Switches(NamedTuple):
+    """Each ray's first action; and for each switch, its ray, radius, and old and new action."""
+
+    first: Array
+    ray: Array
+    radius: Array
+    old: Array
+    new: Array
+
+
+def find_switches(rule: Rule, origin: Array, directions: Array, radii: Array) -> Switches:
+    """Walk from `origin` (D,) along `directions` (R, D), and bisect each step that changes action.
+
+    A region is missed only if it lies within one step and has the same action on both sides.
+    """
+    batches = np.array_split(directions, directions.size * len(radii) // 2**22 + 1)
+    grids = (origin + radii[:, None] * batch[:, None] for batch in batches if len(batch))
+    actions = np.concatenate([rule(grid.reshape(-1, len(origin))) for grid in grids])
+    actions = actions.reshape(len(directions), len(radii))
+    ray, step = np.nonzero(np.diff(actions, axis=1))
+    start, end, old, last = radii[step], radii[step + 1], actions[ray, step], actions[ray, step + 1]
+    found = [(ray[:0], start[:0], old[:0], old[:0])]
+    while ray.size and len(found) <= _MOST_SWITCHES_PER_STEP:
+        low, high, new = start, end, last
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            there = rule(origin + middle[:, None] * directions[ray])
+            same = there == old
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+            new = np.where(same, new, there)
+        new = last if len(found) == _MOST_SWITCHES_PER_STEP else new
+        found.append((ray, high, old, new))
+        more = new != last  # a thin region, such as a reject zone, lay within the step
+        ray, start, end, old, last = ray[more], high[more], end[more], new[more], last[more]
+    return Switches(actions[:, 0], *map(np.concatenate, zip(*found, strict=True)))
+
+
+def cost_along_rays(switches: Switches, costs: Array, dimensions: int) -> Array:
+    """Return each ray's mean cost, (R,), when the radius is that of a standard normal."""
+    beyond = chdtrc(dimensions, switches.radius**2)
+    changes = (costs[switches.new] - costs[switches.old]) * beyond
+    return costs[switches.first] + np.bincount(switches.ray, changes, len(switches.first))

@@ -1,0 +1,66 @@
+"""Any classifier's probabilities and actions, against a given list of classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.arrays import Array
+from bayesmodels.data.labels import known_codes, positions, read_labels
+from bayesmodels.data.training import read_weights
+from bayesmodels.decision import Loss, Predictive
+from bayesmodels.decision.loss import check_loss
+from bayesmodels.decision.risk import choose
+from bayesmodels.errors import InputError, listing
+
+
+def probabilities_of(estimator: Any, X: Any, classes: Array) -> Array:
+    """Return (N, K) in the order of `classes`. One that the estimator never saw gets zero."""
+    predictive = Predictive.from_estimator(estimator, X)
+    places = positions(predictive.classes.tolist(), classes.tolist())
+    if (places < 0).any():
+        raise InputError(
+            f"The classifier knows the classes {listing(predictive.classes)}, but is judged on "
+            f"{listing(classes)}. Use the same labels, and put true classes in a loss's columns."
+        )
+    table = np.zeros((len(predictive.cases), len(classes)))
+    table[:, places] = np.exp(predictive._log_probabilities())
+    return table
+
+
+@dataclass(frozen=True)
+class _LossScorer:
+    loss: Loss | None
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(y))
+        labels = read_labels(y, index)
+        seen = dict.fromkeys([*estimator.classes_.tolist(), *pd.unique(labels).tolist()])
+        loss = check_loss(self.loss, seen)
+        actions = choose(probabilities_of(estimator, X, loss.classes), loss.costs).best
+        realised = loss.costs[actions, known_codes(labels, loss.classes)]
+        return -float(np.average(realised, weights=read_weights(sample_weight, index)))
+
+
+def loss_scorer(loss: Loss | None) -> _LossScorer:
+    """Return a scikit-learn scorer: minus the mean realised loss of the least-loss actions.
+
+    It suits any classifier with `predict_proba`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> import bayesmodels as bm
+    >>> search = GridSearchCV(
+    ...     bm.GaussianClassifier(prior=bm.ConjugatePrior()),
+    ...     {"prior__strength": [1, 1000]},
+    ...     scoring=loss_scorer(bm.Loss.zero_one([0, 1, 2]).with_reject(0.2)),
+    ... )
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'prior__strength': 1}
+    """
+    return _LossScorer(loss if loss is None else check_loss(loss, ()))

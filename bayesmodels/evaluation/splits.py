@@ -1,0 +1,116 @@
+"""The training and test rows that every model in a comparison gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from bayesmodels.data.arguments import check_count
+from bayesmodels.data.arrays import Array, seeded
+from bayesmodels.errors import InputError, listing
+
+_FOLDS, _REPEATS = 5, 5
+
+
+class Split(NamedTuple):
+    """Row positions. `overlap` is the test size over the size of the whole training fold."""
+
+    number: int
+    train_size: int | None
+    train: Array
+    test: Array
+    overlap: float
+
+
+def make_splits(
+    X: Any, codes: Array, classes: Array, cv: Any, groups: Array | None, train_sizes: Any, seed: int
+) -> list[Split]:
+    """Return each fold at each training size."""
+    folds = [
+        _checked(train, test, len(codes))
+        for train, test in _folds(X, codes, classes, cv, groups, seed)
+    ]
+    if not folds:
+        raise InputError(
+            "cv gave no splits. Pass a splitter, or a list of (train, test) positions."
+        )
+    sizes = _sizes(train_sizes, min(len(train) for train, _ in folds), len(classes))
+    rng, splits = seeded(seed, "train_sizes"), []
+    for number, (train, test) in enumerate(folds):
+        order = train[_stratified_order(codes[train], rng)]
+        for size in sizes:
+            some = train if size is None else np.sort(order[:size])
+            splits.append(Split(number, size, some, test, len(test) / len(train)))
+    return splits
+
+
+def _folds(
+    X: Any, codes: Array, classes: Array, cv: Any, groups: Array | None, seed: int
+) -> Iterable[Any]:
+    if not isinstance(cv, str) and hasattr(cv, "split"):
+        splitters = [cv]
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        return cv
+    else:
+        kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        states = seeded(seed, "folds").integers(2**31, size=_REPEATS).tolist()
+        count = _fold_count(cv, codes, classes, groups)
+        splitters = [kind(count, shuffle=True, random_state=state) for state in states]
+    try:
+        return [fold for splitter in splitters for fold in splitter.split(X, codes, groups)]
+    except ValueError as error:
+        raise InputError(f"cv cannot split these rows: {error}") from error
+
+
+def _fold_count(cv: Any, codes: Array, classes: Array, groups: Array | None) -> int:
+    if cv is not None:
+        return check_count("cv", cv, least=2, alternative="a splitter, None or ")
+    counts = np.bincount(codes)
+    if counts.min() < 2:
+        raise InputError(
+            f"Class(es) {listing(classes[counts < 2])} have one row, which cannot be both learned "
+            "and tested. Drop or merge them, or pass your own cv."
+        )
+    n_groups = _FOLDS if groups is None else max(len(set(groups.tolist())), 2)
+    return min(_FOLDS, int(counts.min()), n_groups)
+
+
+def _checked(train: Any, test: Any, n_rows: int) -> tuple[Array, Array]:
+    if len(train) == 0 or len(test) == 0:
+        raise InputError("A split in cv has no training rows or no test rows. Use fewer folds.")
+    train, test = np.arange(n_rows)[np.asarray(train)], np.arange(n_rows)[np.asarray(test)]
+    if np.isin(test, train).any():
+        raise InputError("A split in cv tests on its own training rows. Keep the two apart.")
+    return train, test
+
+
+def _sizes(train_sizes: Any, most: int, fewest: int) -> list[int | None]:
+    if train_sizes is None:
+        return [None]
+    given = list(train_sizes) if np.iterable(train_sizes) else [train_sizes]
+    sizes = {_size(size, most) for size in given}
+    if not sizes or min(sizes) < fewest or max(sizes) > most:
+        raise InputError(
+            f"train_sizes must be numbers of rows from {fewest} to {most}, or shares of the "
+            f"training fold up to 1.0, not [{listing(given)}]."
+        )
+    return [*sorted(sizes)]
+
+
+def _size(size: Any, most: int) -> int:
+    if isinstance(size, Integral):
+        return int(size)
+    return round(float(size) * most) if isinstance(size, Real) and 0 < float(size) <= 1 else 0
+
+
+def _stratified_order(codes: Array, rng: np.random.Generator) -> Array:
+    """Order rows so that every start of the list holds each class, in about its share."""
+    place = np.empty(len(codes))
+    for k in np.unique(codes):
+        rank = rng.permutation(np.count_nonzero(codes == k))
+        place[codes == k] = np.where(rank == 0, 0, (rank + rng.random()) / len(rank))
+    return np.argsort(place, kind="stable")

@@ -1,0 +1,187 @@
+"""The risk of a rule when the classes are known."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.arguments import check_count, fix_seed
+from bayesmodels.data.arrays import EPSILON, Array, seeded
+from bayesmodels.decision.loss import Loss, check_loss
+from bayesmodels.decision.risk import choose
+from bayesmodels.errors import BayesModelsWarning, InputError
+from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
+from bayesmodels.evaluation.rays import Rule, cost_along_rays, find_switches
+from bayesmodels.evaluation.scoring import probabilities_of
+from bayesmodels.gaussian.point import PointEstimate
+
+_REACH = 9.0  # standard deviations; the mass beyond is below rounding
+_LINE_STEPS, _PLANE_STEPS, _ANGLES = 2_000, 200, 1_024
+
+
+class Risk(NamedTuple):
+    """An expected loss, with an estimate of its numerical error.
+
+    Attributes
+    ----------
+    value : float
+    error : float
+        Rounding in one dimension, the spread of coarser rules in two, and one standard error
+        for a simulation.
+    method : {"closed form", "quadrature", "simulation"}
+    """
+
+    value: float
+    error: float
+    method: str
+
+
+def bayes_risk(
+    truth: GaussianClassifier, loss: Loss | None = None, *, n: int = 400_000, random_state: Any = 0
+) -> Risk:
+    """Return the least expected loss that any rule can have: with no `loss`, the Bayes error.
+
+    The arguments are those of `expected_risk`.
+
+    Examples
+    --------
+    >>> truth = GaussianClassifier.from_parameters([0, 2], 1.0, [0.5, 0.5])
+    >>> round(bayes_risk(truth).value, 6)
+    0.158655
+    """
+    return expected_risk(truth, truth, loss, n=n, random_state=random_state)
+
+
+def expected_risk(
+    classifier: Any,
+    truth: GaussianClassifier,
+    loss: Loss | None = None,
+    *,
+    n: int = 400_000,
+    random_state: Any = 0,
+) -> Risk:
+    """Return the expected loss of a classifier's least-loss actions, on cases from `truth`.
+
+    A rule that depends on one direction is integrated in closed form between its thresholds, and
+    one that depends on two by quadrature over angles. Any other is simulated.
+
+    Parameters
+    ----------
+    classifier : any fitted classifier with `predict_proba`
+    truth : GaussianClassifier
+        From `GaussianClassifier.from_parameters`.
+    loss : Loss, optional
+        By default zero-one.
+    n : int
+        The number of cases, if they must be simulated.
+    random_state : int or NumPy generator
+
+    Returns
+    -------
+    Risk
+    """
+    known = known_parameters(truth, "truth")
+    costs = check_loss(loss, truth.classes_).matrix(truth.classes_)
+    n, seed = check_count("n", n, least=100), fix_seed(random_state)
+    rule, seen = rule_of(classifier, truth, costs), _directions_seen(classifier, truth)
+    roots = np.linalg.cholesky(truth.covariances_)
+    # For each class, axes in which it is standard normal, spanning all that the rule can see.
+    axes = [root @ np.linalg.qr(root.T @ seen).Q for root in roots]
+    if seen.shape[1] > 2:
+        return _simulate(rule, truth, costs, roots, n, seeded(seed, "risk"))
+    integrate = _along_line if seen.shape[1] == 1 else _over_plane
+    parts = [integrate(rule, known, k, axes[k], costs[:, k]) for k in range(len(roots))]
+    value, error = known.weights @ np.array(parts)
+    error += 64 * EPSILON * np.abs(costs).max()
+    return Risk(float(value), float(error), "closed form" if seen.shape[1] == 1 else "quadrature")
+
+
+def known_parameters(classifier: Any, name: str) -> PointEstimate:
+    """Return the normal classes of a classifier that holds one value of each parameter."""
+    found = _normal_point(classifier)
+    if found is None or classifier.temperature_ != 1:
+        raise InputError(
+            f"{name} must be a GaussianClassifier with one value of each normal parameter, no "
+            "temperature and no ignored column. Use GaussianClassifier.from_parameters."
+        )
+    return found
+
+
+def rule_of(classifier: Any, like: Any, costs: Array) -> Rule:
+    """Return a classifier's least-loss rule on plain arrays with the columns of `like`."""
+    names = getattr(classifier, "feature_names_in_", None)
+    if names is not None:
+        names = getattr(like, "feature_names_in_", names)
+
+    def rule(cases: Array) -> Array:
+        table = (
+            cases
+            if names is None or len(names) != cases.shape[1]
+            else pd.DataFrame(cases, columns=names)
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BayesModelsWarning)  # about far cases of our own making
+            return choose(probabilities_of(classifier, table, like.classes_), costs).best
+
+    return rule
+
+
+def _normal_point(classifier: Any) -> PointEstimate | None:
+    if not isinstance(classifier, GaussianClassifier):
+        return None
+    fit = classifier._fit
+    plain = isinstance(fit.belief, PointEstimate) and fit.belief.nu is None and fit.used.all()
+    return fit.belief if plain and isinstance(fit.belief, PointEstimate) else None
+
+
+def _directions_seen(classifier: Any, truth: GaussianClassifier) -> Array:
+    """Return (D, R), spanning the directions that can change the action."""
+    point = _normal_point(classifier)
+    if point is None or len(point.covariance) > 1 or classifier._columns != truth._columns:
+        return np.eye(truth.n_features_in_)
+    gaps = point.shape.apply(point.whitener[0], (point.means[1:] - point.means[0]).T)
+    rank = max(int(np.linalg.matrix_rank(gaps)), 1)
+    white = np.linalg.svd(gaps, full_matrices=False).U[:, :rank]
+    return point.shape.apply(point.shape.transpose(point.whitener[0]), white)
+
+
+def _along_line(
+    rule: Rule, known: PointEstimate, k: int, axes: Array, costs: Array
+) -> tuple[float, float]:
+    radii = np.linspace(0, _REACH, _LINE_STEPS)
+    if known.n_features == 1:  # look as closely at a narrow class as at this one
+        sd = np.sqrt(known.shape.variances(known.covariance))
+        marks = known.means - known.means[k] + sd * np.linspace(-_REACH, _REACH, 200)
+        radii = np.union1d(radii, np.minimum(np.abs(marks / axes[0, 0]), _REACH))
+    switches = find_switches(rule, known.means[k], np.vstack([axes.T, -axes.T]), radii)
+    return float(cost_along_rays(switches, costs, 1).mean()), 0.0
+
+
+def _over_plane(
+    rule: Rule, known: PointEstimate, k: int, axes: Array, costs: Array
+) -> tuple[float, float]:
+    angles = 2 * np.pi * (np.arange(_ANGLES) + 0.5) / _ANGLES
+    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes.T
+    radii = np.linspace(_REACH * EPSILON**0.5, _REACH, _PLANE_STEPS)
+    by_ray = cost_along_rays(find_switches(rule, known.means[k], directions, radii), costs, 2)
+    coarser = by_ray.reshape(-1, 8).mean(axis=0)
+    return float(by_ray.mean()), float(np.abs(coarser - by_ray.mean()).max())
+
+
+def _simulate(
+    rule: Rule, truth: Any, costs: Array, roots: Array, n: int, rng: np.random.Generator
+) -> Risk:
+    """Score each action by its true conditional risk, which varies less than its realised loss."""
+    value = variance = 0.0
+    for weight, mean, root in zip(truth.class_prior_, truth.means_, roots, strict=True):
+        count, risks = max(round(n * weight), 100), []
+        for piece in np.array_split(np.arange(count), count * len(mean) // 2**22 + 1):
+            cases = mean + rng.standard_normal((len(piece), len(mean))) @ root.T
+            probability = truth.predict_proba(truth._like_input(cases))
+            risks.append(np.vecdot(probability, costs[rule(cases)]))
+        value += weight * np.concatenate(risks).mean()
+        variance += weight**2 * np.concatenate(risks).var(ddof=1) / count
+    return Risk(float(value), float(np.sqrt(variance)), "simulation")
