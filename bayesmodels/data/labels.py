@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import DataConversionWarning
+from sklearn import exceptions
 
 from bayesmodels.data.arguments import MOST_CLASSES, check_finite
 from bayesmodels.data.arrays import Array
@@ -20,7 +20,7 @@ _SUM_TOLERANCE = 1e-6  # lets float32 probabilities through, but not thirds type
 _MOST_SINGLETON_CLASSES = 20
 
 
-class ColumnVectorWarning(DataWarning, DataConversionWarning):
+class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
     """Labels came as one column of a table, for which scikit-learn has its own warning."""
 
 
@@ -50,7 +50,7 @@ def as_vector(name: str, values: Any, index: pd.Index) -> Array:
     vector = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if name == "y" and vector.ndim == 2 and vector.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Use y.squeeze()."
-        warn(message, ColumnVectorWarning)
+        warn(message, DataConversionWarning)
         vector = vector[:, 0]
     if vector.ndim != 1:
         raise InputError(
