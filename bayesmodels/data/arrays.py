@@ -14,6 +14,7 @@ Rows: TypeAlias = slice | Array
 EPSILON = float(np.finfo(np.float64).eps)
 # exp(-600) is nothing beside 1, yet far enough from underflow to be multiplied by a weight.
 LOG_NOTHING = -600.0
+FARTHEST = 1e100  # standard deviations
 
 
 def safe_log(values: Any) -> Array:
@@ -43,6 +44,21 @@ def softmax(logs: Array, axis: int) -> Array:
     np.exp(terms, out=terms)
     terms /= terms.sum(axis=axis, keepdims=True)
     return terms
+
+
+def pulled_in(residual: Array, unit: Array) -> Array:
+    """Return residual / unit for cases (..., D), with any value past `FARTHEST` brought in.
+
+    Its square is then finite. The far values of a case shrink together, which keeps its direction.
+    """
+    with np.errstate(over="ignore"):
+        scaled = residual / unit
+    far = np.abs(scaled) > FARTHEST
+    if not far.any():
+        return scaled
+    excess = np.where(far, safe_log(np.abs(residual)) - np.log(FARTHEST * unit), 0)
+    excess -= np.maximum(excess.max(axis=-1, keepdims=True) - 40, 0)
+    return np.where(far, np.sign(scaled) * FARTHEST * np.exp(np.maximum(excess, 0)), scaled)
 
 
 def has_nan(values: Array) -> bool:

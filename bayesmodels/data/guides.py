@@ -56,7 +56,9 @@ def without_gross_outliers(rows: LabelledRows, n_classes: int) -> LabelledRows:
 
 def median(values: Array, weights: Array) -> Array:
     """Return each column's weighted median."""
-    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    order = values.argsort(axis=0)  # NumPy's weighted quantile would loop over the columns
+    middle = (weights[order].cumsum(axis=0) < weights.sum() / 2).sum(axis=0, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, 0), 0)[0]
 
 
 def observed_together(rows: LabelledRows, n_classes: int) -> Array:

@@ -58,7 +58,9 @@ class Tally:
             raise InputError("covariance has changed since the last batch. Start anew with fit.")
         classes = _union(self.classes, other.classes)
         first, second = self.with_classes(classes), other.with_classes(classes)
-        statistics = first.statistics.merge(second.statistics)
+        with np.errstate(over="ignore", invalid="ignore"):
+            statistics = first.statistics.merge(second.statistics)
+            check_magnitudes(statistics.mean[:1], self.columns, statistics.overall_variance)
         if first.sample is None or second.sample is None:
             return Tally(classes, self.columns, statistics)
         sample = merge_samples(first.sample, second.sample, len(classes))

@@ -68,7 +68,7 @@ class WeightedDraws(NamedTuple):
         risk = risk.reshape(-1, n_cases, n_draws)
         regret = risk[best, np.arange(n_cases)]
         regret -= risk.min(axis=0)
-        disagreement = np.vecdot(np.sign(regret), self.weight)
+        disagreement = np.vecdot(regret > np.exp(LOG_NOTHING / 2) * np.ptp(costs), self.weight)
         return np.vecdot(regret, self.weight), np.maximum(1 - disagreement, 0)
 
     def margin_error(self, costs: Array, choice: Choice) -> Array:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from bayesmodels.data.arrays import Array, Rows, log_normalise
+import numpy as np
+
+from bayesmodels.data.arrays import Array, Rows, log_sum_exp
 
 # For a block of n cases: log p(x, k | draw) as (K, n, S), with no weights, for draws from the
 # posterior; or class logits with their weights (n, S), for draws already conditioned on each case.
@@ -34,7 +36,13 @@ class Evidence:
             return self
 
         def normalised(kernel: Kernel) -> Kernel:
-            return lambda rows: (log_normalise(kernel(rows)[0], axis=0), None)
+            def probabilities(rows: Rows) -> tuple[Array, None]:
+                joint = kernel(rows)[0]
+                evidence = log_sum_exp(joint, axis=0)
+                # A draw under which the case is impossible has no probabilities, and stays out.
+                return joint - np.where(np.isneginf(evidence), 0, evidence), None
+
+            return probabilities
 
         def groups() -> Iterable[tuple[Any, Kernel]]:
             return ((rows, normalised(kernel)) for rows, kernel in draws())

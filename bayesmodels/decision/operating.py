@@ -65,7 +65,9 @@ def operating_curve(
         share = np.average(positive, weights=weights)
         prior = np.array([1 - share, share])
     # Halfway between two scores separates the same cases, and suits new cases better.
-    thresholds = np.concatenate([[np.inf], levels[1:-1] / 2 + levels[2:] / 2, [-np.inf]])
+    upper, lower = levels[1:-1], levels[2:]
+    halfway = np.minimum(upper / 2 + lower / 2, np.nextafter(upper, -np.inf))
+    thresholds = np.concatenate([[np.inf], halfway, [-np.inf]])
     extra = (costs[1] - costs[0]) * prior
     change = extra[0] * fpr + extra[1] * tpr
     tied = np.flatnonzero(change <= change.min() + 8 * EPSILON * np.abs(extra).sum())

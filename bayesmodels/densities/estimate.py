@@ -9,11 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.data.arrays import Array, Rows, make_contiguous, missing_patterns, select
+from bayesmodels.data.arrays import (
+    Array,
+    Rows,
+    make_contiguous,
+    missing_patterns,
+    pulled_in,
+    select,
+)
 from bayesmodels.data.blocks import map_blocks
-
-# A value more widths out than this is treated as this far, so that its square is finite.
-FARTHEST = 1e100
 
 
 class Estimate(ABC):
@@ -75,6 +79,5 @@ class Resampled(Estimate):
 
 
 def standardised(cases: Array, centre: Array, scale: Array) -> Array:
-    """Centre and scale, keeping within `FARTHEST`."""
-    with np.errstate(over="ignore"):
-        return np.clip((cases - centre) / scale, -FARTHEST, FARTHEST)
+    """Centre and scale cases (..., D)."""
+    return pulled_in(cases - centre, scale)

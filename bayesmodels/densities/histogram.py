@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesmodels.data.arrays import Array, safe_log
+from bayesmodels.data.arrays import EPSILON, Array, safe_log
 from bayesmodels.densities.estimate import Resampled
-from bayesmodels.densities.points import Points
+from bayesmodels.densities.points import Points, search_widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,8 @@ class Histogram(Resampled):
 def equal_edges(values: Array, origin: float, width: float) -> Array:
     """Return the edges of equal bins near the values. An empty stretch becomes one wide bin."""
     occupied = np.unique(np.floor((values - origin) / width))
-    return np.unique(origin + width * (occupied[:, None] + np.arange(-1, 3)))
+    edges = np.unique(origin + width * (occupied[:, None] + np.arange(-1, 4)))
+    return edges - 2 * EPSILON * np.abs(edges)  # so that 0.3 is not below the edge 3 * 0.1
 
 
 def centred_edges(points: Points, widths: Array) -> tuple[Array, ...]:
@@ -91,16 +92,18 @@ def score_widths(points: Points) -> tuple[Array, Array]:
 
     Widths are whole multiples of each column's step, or rounded data would fill bins unevenly.
     """
-    widths = points.step * np.maximum(
-        np.rint(np.sqrt(12) * points.candidate_sds() / points.step), 1
-    )
-    scores = []
-    for candidate in widths:
-        histogram = Histogram.of(points, centred_edges(points, candidate))
+
+    def widths(factor: float) -> Array:
+        return points.step * np.rint(np.sqrt(12) * points.widths(factor) / points.step)
+
+    def score(factor: float) -> float:
+        histogram = Histogram.of(points, centred_edges(points, widths(factor)))
         membership, log_volume = histogram.membership(points.values)
         others = np.maximum(membership @ histogram.counts - points.leaving, 0)
-        scores.append(points.mean_score(safe_log(others) - log_volume - points.log_others()))
-    return widths, np.array(scores)
+        return points.mean_score(safe_log(others) - log_volume - points.log_others())
+
+    factors, scores = search_widths(score)
+    return np.array([widths(factor) for factor in factors]), scores
 
 
 def _locate(values: Array, edges: tuple[Array, ...]) -> Array:

@@ -78,8 +78,7 @@ class Box(Kernel):
         return 12**-0.5
 
     def logs(self, cases: Array, points: Array) -> Array:
-        # The allowance keeps a point that is exactly on a face inside, whatever the units.
-        return np.where(cdist(cases, points, "chebyshev") <= 0.5 + 1e-12, 0.0, -np.inf)
+        return np.where(cdist(cases, points, "chebyshev") <= 0.5, 0.0, -np.inf)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         return rng.uniform(-0.5, 0.5, (count, self.size))

@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.arrays import Array, log_sum_exp
+from bayesmodels.data.arrays import EPSILON, Array, log_sum_exp
 from bayesmodels.densities.estimate import Estimate, standardised
 from bayesmodels.densities.points import Points
 from bayesmodels.errors import FitError, InputError
 
 COVARIANCES = {"full": "full", "diagonal": "diag", "spherical": "spherical"}
-_RIDGE = 1e-6  # as a share of each column's variance
+_EM = {"n_init": 3, "max_iter": 500, "tol": 1e-4}
+_RIDGE = 1e-6
 _PATIENCE = 3  # sizes to try past the best so far
 
 
@@ -68,40 +69,49 @@ def fit_mixtures(
     """
     from sklearn.mixture import GaussianMixture  # slow to import, and seldom needed
 
-    values = _dithered(points, np.random.default_rng(seed))
-    (n_rows, n_features), centre = values.shape, points.centre
+    values, centre = _dithered(points, np.random.default_rng(seed)), points.centre
     scale = np.where(np.ptp(values, axis=0) > 0, (values - centre).std(axis=0), points.spread)
     if covariance == "spherical":
-        scale = np.full(n_features, np.sqrt((scale**2).mean()))
-    unit = (values - centre) / scale
-    order = n_features if covariance == "full" else 1
-    singular = np.linalg.matrix_rank(unit - unit.mean(axis=0)) < order
-    ridge = order / (order + n_rows) if singular else _RIDGE
+        scale = np.full(len(scale), np.sqrt((scale**2).mean()))
+    unit, order = (values - centre) / scale, len(scale) if covariance == "full" else 1
+    options = {"covariance_type": COVARIANCES[covariance], "reg_covar": _ridge(unit, order)}
+    # Copies of a record are no further evidence for another component.
+    n_cases = float((points.counts / points.leaving).sum())
 
     kept: Any = None
     bic: dict[int, float] = {}
     for size in sizes:
-        if kept is not None and (
-            size > kept.n_components + _PATIENCE or size * (order + 2) > n_rows
-        ):
-            break
-        if max(size, 2) > len(points.values):
-            if kept is not None:
-                break
+        if kept is None and size > len(points.values):
             raise FitError(
-                f"A mixture of {size} component(s) needs at least {max(size, 2)} distinct rows, "
-                f"but there are {len(points.values)} sample(s). Lower n_components, or use "
-                "KernelDensity."
+                f"A mixture of {size} components needs as many distinct rows, but there are "
+                f"{len(points.values)} sample(s). Lower n_components."
             )
-        options = {"reg_covar": ridge, "n_init": 3, "max_iter": 500, "tol": 1e-4}
-        fitted = GaussianMixture(
-            size, covariance_type=COVARIANCES[covariance], random_state=seed % 2**32, **options
-        ).fit(unit)
-        sound = kept is None or n_rows * fitted.weights_.min() >= order + 2
-        bic[size] = fitted.bic(unit) + 2 * n_rows * np.log(scale).sum() if sound else np.nan
+        room = min(n_cases / (order + 2), len(points.values))
+        if kept is not None and size > min(kept.n_components + _PATIENCE, room):
+            break
+        fitted = GaussianMixture(size, **options, **_EM, random_state=seed % 2**32).fit(unit)
+        sound = kept is None or n_cases * fitted.weights_.min() >= order + 2
+        bic[size] = _bic(fitted, unit, scale, n_cases) if sound else np.nan
         if kept is None or bic[size] < bic[kept.n_components]:
             kept = fitted
     return _in_user_units(kept, centre, scale), bic
+
+
+def _ridge(unit: Array, order: int) -> float:
+    """Return the variance added to each component: negligible, unless the rows are singular."""
+    if np.linalg.matrix_rank(unit - unit.mean(axis=0)) < order:
+        return order / (order + len(unit))
+    # The span of a tenth of the values tells the width of a cluster, however far off the next is.
+    ordered, tenth = np.sort(unit, axis=0), max(len(unit) // 10, 1)
+    spans = np.median(ordered[tenth:] - ordered[:-tenth], axis=0)
+    return _RIDGE * max(float(spans.min(where=spans > 0, initial=1)) ** 2, EPSILON)
+
+
+def _bic(fitted: Any, unit: Array, scale: Array, n_cases: float) -> float:
+    """Restate scikit-learn's BIC for `n_cases` rows in the data's units."""
+    mean_log = fitted.score(unit)
+    n_parameters = (fitted.bic(unit) + 2 * len(unit) * mean_log) / np.log(len(unit))
+    return float(n_parameters * np.log(n_cases) - 2 * n_cases * (mean_log - np.log(scale).sum()))
 
 
 def _dithered(points: Points, rng: np.random.Generator) -> Array:
@@ -112,7 +122,8 @@ def _dithered(points: Points, rng: np.random.Generator) -> Array:
     if (points.counts % 1).any():
         raise InputError("MixtureDensity repeats rows, so sample_weight must be whole numbers.")
     check_size(points.total * len(points.step), "The repeated rows", "Use smaller weights.")
-    values = points.values.repeat(points.counts.astype(np.intp), axis=0)
+    copies = points.counts.astype(np.intp) + (points.total == 1)  # EM wants two rows
+    values = points.values.repeat(copies, axis=0)
     tied = np.array([len(np.unique(column)) <= len(values) / 2 for column in points.values.T])
     return values + tied * points.step * rng.uniform(-0.5, 0.5, values.shape)
 

@@ -113,8 +113,9 @@ def score_density(points: Points, counts: Array, scale: Array) -> tuple[Array, A
     held = points.some()
     cases, leaving = points.values[held], points.leaving[held]
     unit = (points.values - points.centre) / points.spread
-    centre = points.counts @ unit / points.total
-    covariance = (points.counts * (unit - centre).T) @ (unit - centre) / points.total
+    tame = np.clip(unit, -4, 4)  # an outlier must not stretch q away from the data
+    centre = points.counts @ tame / points.total
+    covariance = (points.counts * (tame - centre).T) @ (tame - centre) / points.total
     root = np.linalg.cholesky(covariance + np.diag(1 + covariance.diagonal()) / points.total)
     squares = (np.linalg.solve(root, (unit[held] - centre).T) ** 2).sum(axis=0)
     weights = softmax(np.log(points.counts[held]) - squares / 2, axis=0)

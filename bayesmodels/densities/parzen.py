@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.data.arrays import LOG_NOTHING, Array, Rows, log_sum_exp, safe_log
+from bayesmodels.data.arrays import EPSILON, LOG_NOTHING, Array, Rows, log_sum_exp, safe_log
 from bayesmodels.data.blocks import map_blocks
 from bayesmodels.densities.estimate import Resampled, standardised
-from bayesmodels.densities.kernels import Gaussian, Kernel, UserKernel
-from bayesmodels.densities.points import Points
+from bayesmodels.densities.kernels import Box, Gaussian, Kernel, UserKernel
+from bayesmodels.densities.points import Points, search_widths
 
 # Expanding |x - p|^2 into a matrix product errs by about 1e-16 of |p|^2, in squared bandwidths.
 _MOST_EXPANDED = 1e5
@@ -57,7 +57,7 @@ class KernelEstimate(Resampled):
 
     def _relative_logs(self, cases: Array) -> tuple[Array, Array]:
         """Return `logs` as the sum of (n, M) and (n, 1)."""
-        cases = standardised(cases, self._centre, self.bandwidth)
+        cases = standardised(cases, self._centre, self._width)
         offset = np.full((len(cases), 1), -np.log(self.bandwidth).sum())
         if self._expansion is None or not isinstance(self.kernel, Gaussian):
             return self.kernel.logs(cases, self._scaled), offset
@@ -69,12 +69,18 @@ class KernelEstimate(Resampled):
         return (self.counts / self.counts.sum())[:, None]
 
     @cached_property
+    def _width(self) -> Array:
+        """The bandwidth, widened for a box so that rounding puts no point on a face outside."""
+        rounding = 16 * EPSILON * (np.abs(self.points).max(axis=0) + self.bandwidth)
+        return self.bandwidth + rounding * isinstance(self.kernel, Box)
+
+    @cached_property
     def _centre(self) -> Array:
         return np.quantile(self.points, 0.5, axis=0, method="lower")
 
     @cached_property
     def _scaled(self) -> Array:
-        return standardised(self.points, self._centre, self.bandwidth)
+        return standardised(self.points, self._centre, self._width)
 
     @cached_property
     def _expansion(self) -> Array | None:
@@ -88,8 +94,8 @@ def score_bandwidths(points: Points, kernel: Kernel) -> tuple[Array, Array]:
     Many rows are scored through a bounded sample, with widths widened by Scott's rule to suit it.
     """
     scored = points.take(points.some())
-    scores = [_score(scored, kernel, sds / kernel.sd) for sds in scored.candidate_sds()]
-    return points.candidate_sds() / kernel.sd, np.array(scores)
+    factors, scores = search_widths(lambda x: _score(scored, kernel, scored.widths(x) / kernel.sd))
+    return np.array([points.widths(factor) for factor in factors]) / kernel.sd, scores
 
 
 def _score(points: Points, kernel: Kernel, bandwidth: Array) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,8 +16,9 @@ from bayesmodels.data.training import LabelledRows
 
 MOST_SCORED = 1_500
 _IQR_PER_SD = 1.349
-# Candidate widths, as multiples of Scott's rule: from finely clustered data to a single hump.
-_WIDTH_FACTORS = np.geomspace(1 / 32, 4, 29)
+# Candidate widths are multiples of Scott's rule, falling by quarter octaves from 4.
+_FACTORS = 4 * 2 ** (-np.arange(160) / 4)
+_FEWEST_TRIED, _PATIENCE = 25, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +74,9 @@ class Points:
         """Return the textbook width, as a share of the spread."""
         return float(self.total ** (-1 / (len(self.spread) + 4)))
 
-    def candidate_sds(self) -> Array:
-        """Return smoothing widths as standard deviations, (C, D), none finer than the rounding."""
-        widths = _WIDTH_FACTORS[:, None] * self.scott() * self.spread
-        return np.maximum(widths, self.step / np.sqrt(12))
+    def widths(self, factor: float) -> Array:
+        """Return a multiple of Scott's rule as standard deviations, no finer than the rounding."""
+        return np.maximum(factor * self.scott() * self.spread, self.step / np.sqrt(12))
 
     def mean_score(self, log_held_out: Array) -> float:
         """Return the mean leave-one-out log density, from each row's, (M,).
@@ -92,6 +93,16 @@ class Points:
         """Return the log of the number of rows that remain when each is left out; NaN if none."""
         others = self.total - self.leaving
         return np.where(others > 0, safe_log(np.abs(others)), np.nan)
+
+
+def search_widths(score: Callable[[float], float]) -> tuple[Array, Array]:
+    """Return rising multiples of Scott's rule with their scores, as low as the best requires."""
+    scores: list[float] = []
+    for factor in _FACTORS:
+        scores.append(score(factor))
+        if len(scores) >= _FEWEST_TRIED and best(np.array(scores[::-1])) >= _PATIENCE:
+            break
+    return _FACTORS[: len(scores)][::-1], np.array(scores[::-1])
 
 
 def best(scores: Array) -> int:

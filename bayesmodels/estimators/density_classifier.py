@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from bayesmodels.data.arguments import check_count, check_size, fix_seed
 from bayesmodels.data.arrays import (
@@ -286,6 +287,10 @@ def _fit_other(density: Any, members: LabelledRows, names: list[Any]) -> None:
         raise FitError(
             f"column(s) {listing(np.array(names, dtype=object)[flat])} are constant, so its "
             "density could not be compared with the others. Use GaussianClassifier."
+        )
+    if members.weights is not None and not has_fit_parameter(density, "sample_weight"):
+        raise InputError(
+            f"{type(density).__name__} takes no sample_weight. Repeat the rows instead."
         )
     weights = {} if members.weights is None else {"sample_weight": members.weights}
     density.fit(members.values, **weights)

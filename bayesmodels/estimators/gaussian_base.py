@@ -18,7 +18,7 @@ from bayesmodels.data.arrays import Array
 from bayesmodels.data.tables import Table
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.errors import FitError, InputError, PendingError
+from bayesmodels.errors import FitError, InputError, PendingError, listing
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.fitted import Fit, solve
 from bayesmodels.estimators.problem import Problem
@@ -128,6 +128,8 @@ class GaussianEstimator(Estimator):
         if classes is not None:
             tally = tally.with_classes(classes)
         try:
+            if (few := tally.statistics.count < 1).any():
+                raise FitError(f"Class(es) {listing(tally.classes[few])} have no whole row yet.")
             self._check_classes_so_far(tally)
             return self._adopt(solve(Problem.of_tally(settings, tally)))
         except FitError as error:

@@ -79,6 +79,8 @@ class GaussianClassifier(Classifier, GaussianEstimator):
     [0, 2, 2]
     """
 
+    _declared = False  # whether partial_fit has been told the classes
+
     def __init__(
         self,
         *,
@@ -175,18 +177,24 @@ class GaussianClassifier(Classifier, GaussianEstimator):
         sample_weight : vector of shape (N,), optional
             Frequencies: a weight of 3 is three copies of the row.
         """
-        return self._fit_all(read_training, X, y, sample_weight)
+        self._fit_all(read_training, X, y, sample_weight)
+        self._declared = False
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add complete rows to those seen so far. The result is that of one `fit` to them all.
 
-        If `classes` is given, a label outside it is an error. While the rows allow no fit, as
+        Once `classes` is given, a label outside it is an error. While the rows allow no fit, as
         when a class has none yet, they are kept, and predictions raise `FitError`.
         """
         if classes is not None:
             index = pd.RangeIndex(len(classes))
             classes = encode_labels(read_labels(classes, index), index)[0]
-        return self._fit_more(read_training, X, y, sample_weight, classes=classes)
+        elif self._declared:
+            classes = self.classes_
+        self._fit_more(read_training, X, y, sample_weight, classes=classes)
+        self._declared = classes is not None
+        return self
 
     @property
     def class_prior_(self) -> Array:

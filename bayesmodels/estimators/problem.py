@@ -15,7 +15,7 @@ from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.statistics import ClassStatistics, class_statistics
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.errors import FitError, InputError, UnavailableError, listing
+from bayesmodels.errors import InputError, UnavailableError
 from bayesmodels.estimators.screening import used_columns
 from bayesmodels.estimators.settings import Settings, expert_covariance, expert_mean
 from bayesmodels.gaussian import estimates, tuning
@@ -169,7 +169,8 @@ class Problem:
         )
         if self.rows is not None and has_nan(self.rows.values):
             together = guides.observed_together(self.rows, len(self.tally.classes))
-            if reason := estimates.why_unidentified(together, shape, *names, shared=shared):
+            complete = self.rows.complete().counts(len(self.tally.classes))
+            if reason := estimates.why_too_gappy(together, complete, shape, *names, shared=shared):
                 return reason
         return estimates.why_no_mle(self._likelihood_statistics, shape, *names, shared=shared)
 
@@ -211,13 +212,7 @@ class Problem:
 
 
 def _used_columns(settings: Settings, tally: Tally, empty: Array | None = None) -> Array:
-    absent = tally.statistics.count == 0
-    if absent.any():
-        raise FitError(
-            f"Class(es) {listing(tally.classes[absent])} have no rows yet. "
-            "Pass some to partial_fit."
-        )
     # An expert's scale needs no spread in the data, and one sample has no classes to confuse.
-    keep = len(absent) == 1 and getattr(settings.prior, "covariance", None) is not None
+    keep = len(tally.classes) == 1 and getattr(settings.prior, "covariance", None) is not None
     also = keep if empty is None else keep & ~empty
     return used_columns(tally.statistics, tally.classes, tally.columns, also)

@@ -88,7 +88,7 @@ def _take_apart(value: Any) -> tuple[str, Any]:
     parts: Any
     if isinstance(value, list | tuple | range):
         kind, parts = "tuple" if isinstance(value, tuple) else "list", value
-    elif isinstance(value, Mapping):
+    elif isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
         kind, parts = "dict", value.items()
     elif isinstance(value, pd.Series):
         parts = value.tolist(), value.index.tolist(), value.index.name, value.name

@@ -64,7 +64,7 @@ def decision_regions(classifier: GaussianClassifier, loss: Loss | None = None) -
     loss, belief = check_loss(loss, classifier.classes_), classifier._fit.belief
     rule = rule_of(classifier, classifier, loss.matrix(classifier.classes_))
     marks = np.unique(belief.means + np.sqrt(belief.shape.variances(belief.metric)) * _STEPS)
-    switches = find_switches(rule, np.zeros(1), np.ones((1, 1)), marks)
+    switches = find_switches(rule, np.zeros(1), np.ones((1, 1)), marks[None])
     order = np.argsort(switches.radius, kind="stable")
     ends = np.concatenate([[-np.inf], switches.radius[order], [np.inf]])
     actions = loss.actions[np.concatenate([switches.first, switches.new[order]])]

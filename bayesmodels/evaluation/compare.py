@@ -103,7 +103,8 @@ def compare(
     if all(outcome.probability is None for outcome in outcomes):
         raise FitError(f"No model could be fitted to any split. First, {outcomes[0].messages[0]}")
     _repeat_constant_warnings(outcomes, len(splits))
-    return Comparison(outcomes, loss, codes, index)
+    clusters = np.arange(len(codes)) if groups is None else pd.factorize(groups)[0]
+    return Comparison(outcomes, loss, codes, index, clusters)
 
 
 def _check_models(models: Any, seed: int) -> Mapping[str, Any]:

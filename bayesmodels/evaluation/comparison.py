@@ -40,7 +40,10 @@ class Comparison:
     that it could fit are the easier ones. `failures` says why.
     """
 
-    def __init__(self, outcomes: list[Outcome], loss: Loss, codes: Array, index: pd.Index) -> None:
+    def __init__(
+        self, outcomes: list[Outcome], loss: Loss, codes: Array, index: pd.Index, groups: Array
+    ) -> None:
+        self._groups = groups
         self._outcomes, self._loss, self._codes, self._index = outcomes, loss, codes, index
         self._sized = outcomes[0].split.train_size is not None
         self._runs: dict[tuple[str, int | None], list[Outcome]] = {}
@@ -212,7 +215,8 @@ class Comparison:
         if failed := [key[0] for key in keys if key not in self._case_scores]:
             return [np.nan] * 4 + [f"{' and '.join(map(str, failed))} could not fit every split"]
         gaps = self._case_scores[keys[0]][metric] - self._case_scores[keys[1]][metric]
-        error, dof = paired_error(gaps, [outcome.split for outcome in self._runs[keys[0]]])
+        splits = [outcome.split for outcome in self._runs[keys[0]]]
+        error, dof = paired_error(gaps, splits, self._groups)
         mean, reach = gaps.mean(), error * stdtrit(dof, (1 + _CONFIDENCE) / 2)
         rounding = np.sqrt(EPSILON) * np.abs(self._case_scores[keys[0]][metric]).mean()
         clear = abs(mean) > reach + rounding
@@ -244,20 +248,27 @@ class Comparison:
         return frame if self._sized else frame.drop(columns="train_size")
 
 
-def paired_error(gaps: Array, splits: list[Split]) -> tuple[float, int]:
+def paired_error(gaps: Array, splits: list[Split], groups: Array) -> tuple[float, int]:
     """Return the standard error of the mean of per-case gaps, and its degrees of freedom.
 
-    Splits share training rows, so the variance of their mean falls only to the share
-    test / train of one split's. With a single split, the cases are all there is to go on.
+    Splits share training rows, so the variance of their mean falls only to the share test / train
+    of one split's. A few splits can also agree by chance, so the error is never less than that
+    from the test cases alone, each group of which counts once.
     """
-    overlap = 0.0
+    tested = np.concatenate([split.test for split in splits])
+    members = np.unique(groups[tested], return_inverse=True)[1]
+    dof = int(members.max())
+    if dof == 0:
+        return np.nan, 1
+    totals = np.bincount(members, gaps - gaps.mean())
+    variance = (totals @ totals) / len(gaps) ** 2 * (dof + 1) / dof
     if len(splits) > 1:
         sizes = np.array([len(split.test) for split in splits])
-        gaps = np.add.reduceat(gaps, sizes.cumsum() - sizes) / sizes
-        overlap = float(np.mean([split.overlap for split in splits]))
-    if len(gaps) < 2:
-        return np.nan, 1
-    return float(np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + overlap))), len(gaps) - 1
+        means = np.add.reduceat(gaps, sizes.cumsum() - sizes) / sizes
+        overlap = np.mean([split.overlap for split in splits])
+        variance = max(variance, means.var(ddof=1) * (1 / len(splits) + overlap))
+        dof = min(dof, len(splits) - 1)
+    return float(np.sqrt(variance)), dof
 
 
 def _complete(run: list[Outcome]) -> bool:

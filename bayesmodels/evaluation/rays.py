@@ -27,16 +27,17 @@ class Switches(NamedTuple):
 
 
 def find_switches(rule: Rule, origin: Array, directions: Array, radii: Array) -> Switches:
-    """Walk from `origin` (D,) along `directions` (R, D), and bisect each step that changes action.
+    """Walk from `origin` (D,) along `directions` (R, D) by `radii` (R, T), bisecting each change.
 
     A region is missed only if it lies within one step and has the same action on both sides.
     """
-    batches = np.array_split(directions, directions.size * len(radii) // 2**22 + 1)
-    grids = (origin + radii[:, None] * batch[:, None] for batch in batches if len(batch))
+    pieces = np.array_split(np.arange(len(radii)), radii.size * len(origin) // 2**22 + 1)
+    grids = (origin + radii[at, :, None] * directions[at, None] for at in pieces if len(at))
     actions = np.concatenate([rule(grid.reshape(-1, len(origin))) for grid in grids])
-    actions = actions.reshape(len(directions), len(radii))
+    actions = actions.reshape(radii.shape)
     ray, step = np.nonzero(np.diff(actions, axis=1))
-    start, end, old, last = radii[step], radii[step + 1], actions[ray, step], actions[ray, step + 1]
+    start, end = radii[ray, step], radii[ray, step + 1]
+    old, last = actions[ray, step], actions[ray, step + 1]
     found = [(ray[:0], start[:0], old[:0], old[:0])]
     while ray.size and len(found) <= _MOST_SWITCHES_PER_STEP:
         low, high, new = start, end, last

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from bayesmodels.evaluation.scoring import probabilities_of
 from bayesmodels.gaussian.point import PointEstimate
 
 _REACH = 9.0  # standard deviations; the mass beyond is below rounding
-_LINE_STEPS, _PLANE_STEPS, _ANGLES = 2_000, 200, 1_024
+_LINE_STEPS, _PLANE_STEPS, _ANGLES = 20_000, 200, 1_024
 
 
 class Risk(NamedTuple):
@@ -29,8 +30,8 @@ class Risk(NamedTuple):
     ----------
     value : float
     error : float
-        Rounding in one dimension, the spread of coarser rules in two, and one standard error
-        for a simulation.
+        Rounding for a closed form, the gap to coarser grids for quadrature, and one standard
+        error for a simulation.
     method : {"closed form", "quadrature", "simulation"}
     """
 
@@ -92,11 +93,18 @@ def expected_risk(
     axes = [root @ np.linalg.qr(root.T @ seen).Q for root in roots]
     if seen.shape[1] > 2:
         return _simulate(rule, truth, costs, roots, n, seeded(seed, "risk"))
-    integrate = _along_line if seen.shape[1] == 1 else _over_plane
-    parts = [integrate(rule, known, k, axes[k], costs[:, k]) for k in range(len(roots))]
-    value, error = known.weights @ np.array(parts)
+
+    def integrate(steps: int) -> Array:
+        parts = [_integrate(rule, known, k, axes[k], costs[:, k], steps) for k in range(len(axes))]
+        return known.weights @ np.array(parts)
+
+    line, smooth = seen.shape[1] == 1, isinstance(classifier, GaussianClassifier)
+    steps = _LINE_STEPS if line else _PLANE_STEPS
+    value, error = integrate(steps)
+    if not smooth:  # its regions can be thinner than any grid, so see what a coarser one misses
+        error += abs(value - integrate(steps // 3)[0])
     error += 64 * EPSILON * np.abs(costs).max()
-    return Risk(float(value), float(error), "closed form" if seen.shape[1] == 1 else "quadrature")
+    return Risk(float(value), float(error), "closed form" if line and smooth else "quadrature")
 
 
 def known_parameters(classifier: Any, name: str) -> PointEstimate:
@@ -148,27 +156,44 @@ def _directions_seen(classifier: Any, truth: GaussianClassifier) -> Array:
     return point.shape.apply(point.shape.transpose(point.whitener[0]), white)
 
 
-def _along_line(
-    rule: Rule, known: PointEstimate, k: int, axes: Array, costs: Array
+def _integrate(
+    rule: Rule, known: PointEstimate, k: int, axes: Array, costs: Array, steps: int
 ) -> tuple[float, float]:
-    radii = np.linspace(0, _REACH, _LINE_STEPS)
-    if known.n_features == 1:  # look as closely at a narrow class as at this one
-        sd = np.sqrt(known.shape.variances(known.covariance))
-        marks = known.means - known.means[k] + sd * np.linspace(-_REACH, _REACH, 200)
-        radii = np.union1d(radii, np.minimum(np.abs(marks / axes[0, 0]), _REACH))
-    switches = find_switches(rule, known.means[k], np.vstack([axes.T, -axes.T]), radii)
-    return float(cost_along_rays(switches, costs, 1).mean()), 0.0
-
-
-def _over_plane(
-    rule: Rule, known: PointEstimate, k: int, axes: Array, costs: Array
-) -> tuple[float, float]:
+    """Return the mean cost for class k along rays in `axes` (D, 1 or 2), and the angular error."""
     angles = 2 * np.pi * (np.arange(_ANGLES) + 0.5) / _ANGLES
-    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes.T
-    radii = np.linspace(_REACH * EPSILON**0.5, _REACH, _PLANE_STEPS)
-    by_ray = cost_along_rays(find_switches(rule, known.means[k], directions, radii), costs, 2)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    line = axes.shape[1] == 1
+    directions = (np.array([[1.0], [-1.0]]) if line else circle) @ axes.T
+    even = np.tile(np.linspace(0, _REACH, steps), (len(directions), 1))
+    radii = np.sort(np.hstack([even, *_radii_near_narrow_classes(known, k, directions)]), axis=1)
+    radii = np.clip(radii, _REACH * EPSILON**0.5, _REACH)  # the mean itself may be on a boundary
+    switches = find_switches(rule, known.means[k], directions, radii)
+    by_ray = cost_along_rays(switches, costs, axes.shape[1])
+    if line:
+        return float(by_ray.mean()), 0.0
     coarser = by_ray.reshape(-1, 8).mean(axis=0)
-    return float(by_ray.mean()), float(np.abs(coarser - by_ray.mean()).max())
+    unseen = np.ptp(costs) * _mass_between_rays(known, k)
+    return float(by_ray.mean()), float(np.abs(coarser - by_ray.mean()).max() + unseen)
+
+
+def _radii_near_narrow_classes(known: PointEstimate, k: int, directions: Array) -> Iterator[Array]:
+    """Look as closely where a ray passes a narrower class as that class's own spread asks."""
+    offsets = -known.whiten(known.means[k, :, None])[:, :, 0]
+    for j, whitener in enumerate(known.whitener):
+        along = known.shape.apply(whitener, directions.T).T
+        speed = np.linalg.norm(along, axis=1, keepdims=True)
+        if speed.max() > 2:
+            yield (along @ offsets[j, :, None] / speed + np.linspace(-6, 6, 25)) / speed
+
+
+def _mass_between_rays(known: PointEstimate, k: int) -> float:
+    """Bound class k's mass about any class so small that it could lie between two rays."""
+    if len(known.covariance) == 1 or known.n_features != 2:
+        return 0.0
+    whitener = known.shape.dense(known.whitener[k])
+    variances = np.linalg.eigvalsh(whitener @ known.shape.dense(known.covariance) @ whitener.T)
+    small = 6 * np.sqrt(variances[:, 1]) < 2 * np.pi * _REACH / _ANGLES
+    return float(6**2 / 2 * np.sqrt(np.abs(variances[small].prod(axis=1))).sum())
 
 
 def _simulate(

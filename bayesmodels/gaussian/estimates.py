@@ -47,10 +47,18 @@ def divisor_excess(family: PriorFamily, method: str) -> Array | None:
     return np.array([excess[method]]) if method in excess else None
 
 
-def why_unidentified(
-    together: Array, shape: Shape, classes: Array, features: Array, *, shared: bool
+def why_too_gappy(
+    together: Array, complete: Array, shape: Shape, classes: Array, features: Array, *, shared: bool
 ) -> str | None:
-    """Say which mean or correlation no row bears on, from `observed_together`, or return `None`."""
+    """Say why rows with gaps fix no MLE, from `observed_together` and the complete rows (K,)."""
+    spare = group_sums(np.maximum(complete - 1, 0), shared)
+    unbounded = (group_sums(complete, shared) > 0) & (spare < len(features))
+    if shape.correlated and unbounded.any():
+        where = "" if shared else f" in class(es) {listing(classes[unbounded])}"
+        return (
+            f"the few complete rows{where} lie in a plane, about which the likelihood grows "
+            f"without bound. A full covariance needs {len(features) + 1} of them."
+        )
     for label, seen in zip(classes, together, strict=True):
         if not seen.diagonal().all():
             columns = listing(features[~seen.diagonal()])

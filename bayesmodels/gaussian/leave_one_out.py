@@ -10,13 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmodels.data.arrays import EPSILON, Array, Rows
+from bayesmodels.data.arrays import EPSILON, Array, Rows, group_rows
 from bayesmodels.data.blocks import map_blocks
+from bayesmodels.data.guides import median
 from bayesmodels.data.sample import copies_to_leave_out, weighted_to
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.gaussian.belief import LOG_2PI, t_normaliser
 from bayesmodels.gaussian.scaling import PriorFamily
 from bayesmodels.gaussian.shapes import log_det, sandwich
+
+_SPIKE = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,17 @@ class HeldOut:
         usable = count[sample.codes] - copies >= 1 - np.sqrt(EPSILON)
         weights = weighted_to(sample, count).frequencies
         return cls(sample.values[usable], sample.codes[usable], copies[usable], weights[usable])
+
+    def smooth_columns(self) -> Array:
+        """Return a mask of the columns in which no class is mostly one repeated value."""
+        smooth = np.ones(self.values.shape[1], dtype=bool)
+        for members in group_rows(self.codes) if len(self.codes) else ():
+            values, weights = self.values[members], self.weights[members]
+            # A value that holds over half the weight is the median.
+            tied = values == median(values, weights)
+            repeated = tied.sum(axis=0) > 1
+            smooth &= ~repeated | (weights @ tied <= _SPIKE * weights.sum())
+        return smooth
 
     def own_class(self, n_classes: int) -> Array:
         """Return (K, n), true where a row belongs to a class."""

@@ -9,10 +9,12 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesmodels.data.arrays import (
+    FARTHEST,
     Array,
     Rows,
     log_normalise,
     missing_patterns,
+    pulled_in,
     safe_log,
     select,
     softmax,
@@ -25,9 +27,6 @@ from bayesmodels.gaussian.draws import ParameterDraws
 
 Kernel: TypeAlias = Callable[[Rows], tuple[Array, Array | None]]
 
-# A value more standard deviations out than this is treated as this far, so its square is finite.
-FARTHEST = 1e100
-
 
 class _Pattern:
     """The cases that have the same features, and the belief about those features alone."""
@@ -37,18 +36,17 @@ class _Pattern:
         self.empty = not observed.any()
         whole = observed.all() or self.empty
         self.belief = source.belief if whole else source.belief.marginal(observed)
-        spread = np.sqrt(self.belief.shape.variances(self.belief.metric).min(axis=0))
-        self._low, self._high = (
-            (self.belief.means[0] + side * FARTHEST * spread)[:, None] for side in (-1, 1)
-        )
-        self._harmless = (self._low.max(), self._high.min())
+        self._spread = np.sqrt(self.belief.shape.variances(self.belief.metric).min(axis=0))
+        self._near = FARTHEST * self._spread.min() - np.abs(self.belief.means[0]).max()
 
     def cases(self, rows: Rows) -> Array:
         """Return a block as (D, n)."""
         cases = np.ascontiguousarray(select(self._values, rows, self._observed).T)
-        if self._harmless[0] < cases.min() and cases.max() < self._harmless[1]:
+        if -self._near < cases.min() and cases.max() < self._near:
             return cases
-        return np.clip(cases, self._low, self._high)
+        residual = cases.T - self.belief.means[0]
+        moved = self.belief.means[0] + self._spread * pulled_in(residual, self._spread)
+        return np.where(np.abs(residual) > FARTHEST * self._spread, moved, cases.T).T
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,14 @@ class PriorFamily:
         """Return the posterior under these settings."""
         return self.prior(pooling, strength).update(self.statistics)
 
+    def with_columns(self, mask: Array) -> PriorFamily:
+        """Return the family for some of the features."""
+        mean = None if self.mean is None else self.mean[:, mask]
+        given = self.covariance
+        covariance = None if given is None else self.shape.restrict(given, mask)
+        statistics = self.statistics.with_columns(mask)
+        return replace(self, statistics=statistics, mean=mean, covariance=covariance)
+
     def without_correlations(self) -> PriorFamily:
         """Return the family of the same prior's marginals for single features."""
         if not self.shape.correlated:

@@ -6,7 +6,8 @@ the best grid point, and it changes smoothly with the data.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
@@ -48,7 +49,8 @@ def choose_settings(
 
     The score is log p(y | x) + log p(x | y) / D. Where the classes are so far apart that borrowing
     cannot help a decision, it could only bias the variances. There the score also asks that each
-    single feature be well predicted, and leans to borrowing little.
+    single feature be well predicted, and leans to borrowing little. A column that is mostly one
+    value stays out of p(x | y), which would reward its variance for collapsing.
     """
     if pooling is None and (family.shared or len(family.statistics.count) == 1):
         pooling = 0.0
@@ -58,23 +60,27 @@ def choose_settings(
     strengths = _strengths(family) if strength is None else np.array([strength])
 
     prior, n_features = log_weights(family, held)[:, None], held.values.shape[1]
-    scores, softened = [], []
+    smooth = held.smooth_columns()
+    labels, softened, features = [], [], []
     for candidate in poolings:
         densities = log_densities(family, held, candidate, strengths)
-        scores.append(_label_scores(densities + prior, held) + _own(densities, held) / n_features)
-        softened.append(_label_scores(densities / _APART_TEMPERATURE + prior, held))
-    least_loss = -_totals(softened, held).max() / max(held.weights.sum(), 1)
-    spare_rows = family.statistics.count.mean() - n_features
+        labels.append(_totals(_label_scores(densities + prior, held), held))
+        softened.append(_totals(_label_scores(densities / _APART_TEMPERATURE + prior, held), held))
+        features.append(_totals(_own(densities, held), held))
+    if not smooth.all():
+        features = _feature_totals(family, held, smooth, poolings, strengths)
+    least_loss = -np.max(softened) / max(held.weights.sum(), 1)
+    spare_rows = _cases_per_class(family, held) - n_features
     apart = np.exp(-least_loss / _APART_LOSS) * np.clip(spare_rows / _SPARE_ROWS, 0, 1)
 
     # The scores share their training rows, so they overstate their evidence: more so in many
     # features. Where they are undecided, pooling is the safer side.
-    total = _totals(scores, held) / np.sqrt(n_features + 1) + (1 - apart) * poolings[:, None]
+    total = (labels + np.divide(features, n_features)) / np.sqrt(n_features + 1)
+    total += (1 - apart) * poolings[:, None]
     if apart * held.weights.sum() * n_features > 1e-6:  # or else it could move no total
-        marginal = family.without_correlations()
-        fits = [_own(log_densities(marginal, held, p, strengths), held) for p in poolings]
+        singly = _feature_totals(family.without_correlations(), held, smooth, poolings, strengths)
         borrowing = np.log1p(poolings / POOLINGS[1])[:, None] + np.log(strengths)
-        total += apart * (_totals(fits, held) - borrowing)
+        total += apart * (singly - borrowing)
 
     weight = softmax(total.ravel(), axis=0).reshape(total.shape)
     if pooling is None:
@@ -100,7 +106,7 @@ def choose_temperature(
     prior, logs = log_weights(family, held)[:, None], np.log(TEMPERATURES)
     scores = _label_scores(densities / TEMPERATURES[:, None] + prior, held)
 
-    rows = family.statistics.count.mean()
+    rows = _cases_per_class(family, held)
     scarcity = held.values.shape[1] / rows / (1 + rows / _FEW_ROWS)
     expected, width = np.log1p(scarcity), np.clip(6 * scarcity, 0.05, 0.7)
     log_prior = np.log(np.gradient(logs)) - np.abs(logs - expected) / width
@@ -126,6 +132,13 @@ def _strengths(family: PriorFamily) -> Array:
     return np.concatenate([weaker, STRENGTHS])
 
 
+def _cases_per_class(family: PriorFamily, held: HeldOut) -> float:
+    """Count rows, but not the copies of a record."""
+    return max(
+        float((held.weights / np.maximum(held.copies, 1)).sum()) / len(family.statistics.count), 1
+    )
+
+
 def _own(logs: Array, held: HeldOut) -> Array:
     """Pick each row's own class from (K, A, n)."""
     return np.take_along_axis(logs, held.codes[None, None], axis=0)[0]
@@ -135,8 +148,16 @@ def _label_scores(log_joint: Array, held: HeldOut) -> Array:
     return _own(log_joint, held) - log_sum_exp(log_joint, axis=0)
 
 
-def _totals(scores: Any, held: HeldOut) -> Array:
-    """Add up scores (..., n) over the rows that every candidate can score."""
-    table = np.asarray(scores)
-    scored = np.isfinite(table).all(axis=tuple(range(table.ndim - 1)))
-    return np.where(scored, table, 0) @ held.weights
+def _feature_totals(
+    family: PriorFamily, held: HeldOut, columns: Array, poolings: Array, strengths: Array
+) -> list[Array]:
+    """Return the total log p(x | y) of some columns, (A,), for each pooling."""
+    if not columns.any():
+        return [np.zeros(len(strengths))] * len(poolings)
+    family, held = family.with_columns(columns), replace(held, values=held.values[:, columns])
+    return [_totals(_own(log_densities(family, held, p, strengths), held), held) for p in poolings]
+
+
+def _totals(scores: Array, held: HeldOut) -> Array:
+    """Add up scores (A, n), over the rows that the other rows leave an estimate for."""
+    return np.where(np.isfinite(scores).all(axis=0), scores, 0) @ held.weights
