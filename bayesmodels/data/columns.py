@@ -45,12 +45,12 @@ def _is_real(kind: type) -> bool:
 
 def _not_numbers(entries: Array, name: Hashable) -> InputError:
     """Describe the most telling entry: one that would not even parse as a number."""
-    wrong = pd.Series([entry for entry in entries if not _is_real(type(entry))], dtype=object)
+    wrong = pd.Series(entries, dtype=object)[[not _is_real(type(entry)) for entry in entries]]
     unparsed = wrong[pd.to_numeric(wrong.astype(str).str.strip(), errors="coerce").isna()]
     example = plain((unparsed if len(unparsed) else wrong).iloc[0])
     start = f"Column {name!r} of X holds {example!r}, which is not a real number."
     if isinstance(example, str | bytes):
-        return InputError(f"{start} {_text_remedy(example, name, parses=unparsed.empty)}")
+        return InputError(f"{start} {_text_remedy(example, name, wrong, len(unparsed))}")
     if isinstance(example, _DATE_TYPES):
         return InputError(f"{start} {_DATE_REMEDY}")
     if isinstance(example, complex):
@@ -61,9 +61,9 @@ def _not_numbers(entries: Array, name: Hashable) -> InputError:
     )
 
 
-def _text_remedy(example: Any, name: Hashable, *, parses: bool) -> str:
+def _text_remedy(example: Any, name: Hashable, texts: pd.Series, unparsed: int) -> str:
     text = str(example).strip()
-    if parses:
+    if not unparsed:
         return "These are numbers stored as text: convert them with pandas.to_numeric."
     if separator := next((mark for mark in ";\t|" if mark in f"{text}{name}"), None):
         return f"The file's columns were not split: use pandas.read_csv(..., sep={separator!r})."
@@ -74,13 +74,14 @@ def _text_remedy(example: Any, name: Hashable, *, parses: bool) -> str:
             "For a decimal comma use pandas.read_csv(..., decimal=','); "
             "for a comma between thousands, thousands=','."
         )
-    if str(name).startswith("Unnamed:") or text == str(name).strip():
+    heads_the_column = texts.index[0] == 0 and texts[0] == example and (texts == example).sum() == 1
+    if heads_the_column or text == str(name).strip() or str(name).startswith("Unnamed:"):
         return (
-            "The file seems to have a title above its header, or a repeated header: "
-            "skip such rows with pandas.read_csv(..., skiprows=...)."
+            "If the file has a title above its header, or a repeated header, skip such rows with "
+            "pandas.read_csv(..., skiprows=...). Leave out identifiers and notes."
         )
     return (
         f"If it marks a missing value, use pandas.read_csv(..., na_values=[{example!r}]). "
         "Encode categories with pandas.get_dummies, strip units from numbers, and leave out "
-        "labels, identifiers, notes and title rows."
+        "labels, identifiers and notes."
     )

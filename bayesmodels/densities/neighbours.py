@@ -12,10 +12,12 @@ from scipy.special import gammaln
 
 from bayesmodels.data.arrays import Array, log_sum_exp, safe_log, softmax
 from bayesmodels.densities.estimate import Estimate, standardised
-from bayesmodels.densities.points import Points
+from bayesmodels.densities.kernels import Gaussian
+from bayesmodels.densities.parzen import KernelEstimate, score_bandwidths
+from bayesmodels.densities.points import Points, best
 
 _MOST_CANDIDATE_NEIGHBOURS = 300
-_PROBES = 1_000
+_PROBES = 2_000
 _TIE = 1e-9  # distances that differ by less than this share are equal, whatever the units
 
 
@@ -37,7 +39,7 @@ class Neighbours(Estimate):
 
     @property
     def working_values(self) -> int:
-        return (self.n_neighbors + 1) * (self.counts.shape[1] + 4)
+        return self._reach * (self.counts.shape[1] + 4)
 
     def marginal(self, features: Array) -> Self:
         return replace(self, points=self.points[:, features], scale=self.scale[features])
@@ -64,7 +66,7 @@ class Neighbours(Estimate):
         """
         scaled = standardised(cases, self.points[0], self.scale)
         counts, radius = np.empty((len(cases), self.counts.shape[1])), np.empty(len(cases))
-        pending, reach = np.arange(len(cases)), self.n_neighbors + 2
+        pending, reach = np.arange(len(cases)), self._reach
         while pending.size:
             reach = min(reach, len(self.points))
             distance, nearest = self._tree.query(scaled[pending], np.arange(1, reach + 1))
@@ -76,6 +78,11 @@ class Neighbours(Estimate):
         size = len(self.scale)
         unit_ball = size / 2 * np.log(np.pi) - gammaln(size / 2 + 1) + np.log(self.scale).sum()
         return Ball(counts, unit_ball + size * np.log(radius))
+
+    @cached_property
+    def _reach(self) -> int:
+        """The number of points that usually hold enough rows."""
+        return int(self.n_neighbors * len(self.points) / self.counts.sum()) + 2
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -99,7 +106,7 @@ def _fill(distance: Array, rows: Array, wanted: int) -> tuple[Array, Array, Arra
 
 def candidates(rows: float, fewest: int = 1) -> Array:
     """Return the numbers of neighbours to try when `rows` remain to choose from."""
-    most = max(int(min(rows, _MOST_CANDIDATE_NEIGHBOURS)), 1)
+    most = max(int(min(rows, max(_MOST_CANDIDATE_NEIGHBOURS, 2 * fewest))), 1)
     return np.unique(np.geomspace(min(fewest, most), most, 20).round().astype(int))
 
 
@@ -107,25 +114,23 @@ def score_density(points: Points, counts: Array, scale: Array) -> tuple[Array, A
     """Return candidates for K, and a proper leave-one-out score of each.
 
     The estimate does not integrate to 1, so its plain log would always prefer the smallest K.
-    This score weights the log density by a fixed normal q, and subtracts the log of the integral
-    of q times the estimate, which is a mean over draws from q.
+    This score weights the log density by a fixed kernel estimate q, and subtracts the log of the
+    integral of q times the estimate, which is a mean over draws from q.
     """
     held = points.some()
     cases, leaving = points.values[held], points.leaving[held]
-    unit = (points.values - points.centre) / points.spread
-    tame = np.clip(unit, -4, 4)  # an outlier must not stretch q away from the data
-    centre = points.counts @ tame / points.total
-    covariance = (points.counts * (tame - centre).T) @ (tame - centre) / points.total
-    root = np.linalg.cholesky(covariance + np.diag(1 + covariance.diagonal()) / points.total)
-    squares = (np.linalg.solve(root, (unit[held] - centre).T) ** 2).sum(axis=0)
-    weights = softmax(np.log(points.counts[held]) - squares / 2, axis=0)
-    noise = np.random.default_rng(0).standard_normal((_PROBES, len(scale)))
-    probes = points.centre + points.spread * (centre + noise @ root.T)
-
-    base = Neighbours(points.values, counts, scale, 1)
-    tried, scores = candidates((points.total - leaving.max()) / 2, fewest=2), []
+    # Where values tie by chance, a ball must span several of them to be more than a spike.
+    fewest = 2 * int(np.ceil((points.counts / points.leaving).max()))
+    tried, scores = candidates((points.total - leaving.max()) / 2, fewest), []
     if len(points.values) < 2:
         return tried, np.zeros(len(tried))
+
+    kernel = Gaussian(len(scale))
+    widths, fits = score_bandwidths(points, kernel)
+    pilot = KernelEstimate(cases, points.counts[held], 2 * widths[best(fits)], kernel)
+    weights = softmax(np.log(pilot.counts) + pilot.log_densities(cases), axis=0)
+    probes = pilot.sample(_PROBES, np.random.default_rng(0))
+    base = Neighbours(points.values, counts, scale, 1)
     for k in tried:
         estimate = replace(base, n_neighbors=int(k))
         ball = estimate.ball(cases, leaving[:, None])

@@ -45,7 +45,16 @@ def container(**groups: xr.Dataset) -> Any:
     arviz = load("arviz")
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)
-    return xr.DataTree.from_dict(groups)
+    return xr.DataTree.from_dict({name: _without_label_dim(data) for name, data in groups.items()})
+
+
+def _without_label_dim(data: xr.Dataset) -> xr.Dataset:
+    """Rename the dim `label`, on which ArviZ 1's `summary` fails. ``sel(label=...)`` still works."""
+    if "label" not in data.dims:
+        return data
+    renamed = data.rename(label="class_label")
+    labels = renamed["class_label"].to_numpy()
+    return renamed.assign_coords(label=("class_label", labels))
 
 
 def group(idata: Any, name: str) -> xr.Dataset | None:

@@ -1,0 +1,68 @@
+"""The models in `fixtures/`. Run this only to add the files of a new format version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesmodels as bm
+from bayesmodels.estimators.netcdf import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent / "fixtures"
+CASES = pd.DataFrame({"size": [0.1, 1.2, 1.9], "mass/$g$": [0.3, 0.9, 2.4]})
+
+
+def hierarchical():
+    import pymc as pm
+
+    centre = pm.Normal("centre", 0, 5, dims="feature")
+    pm.Normal("mu", centre, 2, dims=("label", "feature"))
+    pm.LogNormal("variance", 0, 1, dims="feature")
+
+
+def fitted():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        rng.normal(size=(30, 2)) + 2 * (np.arange(30) % 2)[:, None], columns=CASES.columns
+    )
+    y = ["well", "ill"] * 15
+    small = {"draws": 50, "chains": 2, "random_state": 0}
+    gaussians = {
+        "conjugate": {"temperature": "auto"},
+        "mle": {
+            "method": "mle",
+            "covariance": "spherical",
+            "class_prior": {"ill": 0.1, "well": 0.9},
+        },
+        "student_t": {"likelihood": "student_t", "covariance": "diagonal"},
+        "custom": {
+            "prior": bm.CustomPrior(hierarchical),
+            "covariance": "diagonal",
+            "shared_covariance": True,
+        },
+    }
+    densities = {
+        "histogram": bm.HistogramDensity(bin_width=2),
+        "kernel": bm.KernelDensity(),
+        "neighbor_density": bm.NeighborDensity(),
+        "mixture": bm.MixtureDensity(),
+    }
+    models = {name: bm.GaussianClassifier(**small, **own) for name, own in gaussians.items()}
+    models |= {name: bm.DensityClassifier(own, random_state=0) for name, own in densities.items()}
+    models |= {"neighbors": bm.NeighborClassifier(), "fisher": bm.FisherDiscriminant()}
+    models = {name: model.fit(X, y) for name, model in models.items()}
+    means = pd.DataFrame([[0, 0], [2, 2]], ["well", "ill"], CASES.columns)
+    models["known"] = bm.GaussianClassifier.from_parameters(means, np.eye(2), [0.7, 0.3])
+    models["given_draws"] = bm.GaussianClassifier.from_posterior(models["conjugate"].idata_)
+    return models
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"v{FORMAT_VERSION}"
+    folder.mkdir(parents=True)
+    expected = {}
+    for name, model in fitted().items():
+        model.save(folder / f"{name}.nc")
+        expected[name] = model.predict_proba(CASES).tolist()
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -1,0 +1,152 @@
+"""`compare`, against the same work done by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, log_loss
+from sklearn.model_selection import GroupShuffleSplit, StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from support import TRIAGE, gaussian, make
+
+import bayesmodels as bm
+
+X, y = make((60, 40), 3, gap=1)
+MODELS = {"ours": gaussian(), "logistic": LogisticRegression()}
+
+
+def on_column(column):
+    return make_pipeline(make_column_transformer(("passthrough", [column])), gaussian(method="mle"))
+
+
+def test_the_tables_match_a_calculation_by_hand():
+    cv = StratifiedKFold(10)
+    result = bm.compare(
+        pd.DataFrame(X, index=np.arange(100) + 500), y, TRIAGE, models=MODELS, cv=cv
+    )
+    taken, losses = {}, {}
+    for name, model in MODELS.items():
+        p = cross_val_predict(model, X, y, cv=cv, method="predict_proba")
+        risk = p @ TRIAGE.costs.T
+        taken[name] = risk.argmin(1)
+        losses[name] = TRIAGE.costs[taken[name], y]
+        expected = {
+            "loss": losses[name].mean(),
+            "expected_loss": risk.min(1).mean(),
+            "relative_loss": losses[name].mean() / (0.6 * 0.5 + 0.4 * 0.4),
+            "log_loss": log_loss(y, p),
+            "brier": 2 * brier_score_loss(y, p[:, 1]),
+            "error_rate": (p.argmax(1) != y).mean(),
+            "share_refer": (taken[name] == 2).mean(),
+        }
+        assert result.table.loc[name, list(expected)].to_dict() == pytest.approx(expected)
+        assert result.confusion.loc[(name, "treat"), 1] == ((taken[name] == 0) & (y == 1)).sum()
+    differ = np.flatnonzero(taken["ours"] != taken["logistic"]) + 500
+    assert sorted(result.disagreements.index) == differ.tolist()
+
+    gaps = losses["logistic"] - losses["ours"]
+    by_fold = [gaps[test].mean() for _, test in cv.split(X, y)]
+    variance = max(np.var(by_fold, ddof=1) * (1 / 10 + 1 / 9), gaps.var(ddof=1) / 100)
+    row = result.differences.set_index("metric").loc["loss"]
+    assert (row["difference"], row["standard_error"]) == pytest.approx((gaps.mean(), variance**0.5))
+
+
+def test_the_default_is_silent_repeatable_and_parallel(capfd):
+    result = bm.compare(X, y, TRIAGE, cv=2, random_state=0)
+    assert capfd.readouterr() == ("", "")
+    assert result.table.index.tolist() == [
+        "mle",
+        "unbiased",
+        "posterior_mean",
+        "posterior",
+        "tempered",
+    ]
+    pd.testing.assert_frame_equal(
+        bm.compare(X, y, TRIAGE, cv=2, random_state=0, n_jobs=2).table, result.table
+    )
+
+
+def test_verdicts_tell_a_real_difference_from_none():
+    models = {"guess": DummyClassifier(), "ours": gaussian(), "again": gaussian()}
+    found = bm.compare(*make(gap=4), models=models, random_state=0).differences
+    verdicts = found[found["metric"] == "log_loss"]["verdict"].tolist()
+    assert verdicts == ["ours is better", "again is better", "within noise"]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_equally_good_models_seldom_get_a_verdict(grouped):
+    rng, models, false = np.random.default_rng(0), {"a": on_column(0), "b": on_column(1)}, 0
+    groups = np.arange(200) // 10 if grouped else None
+    for _ in range(30):
+        labels = np.arange(200) // 10 % 2
+        noise = (
+            rng.normal(size=(20, 2)).repeat(10, axis=0) if grouped else rng.normal(size=(200, 2))
+        )
+        cv = GroupShuffleSplit(1, test_size=0.5, random_state=0) if grouped else 3
+        found = bm.compare(
+            noise + labels[:, None], labels, models=models, cv=cv, groups=groups, random_state=rng
+        )
+        false += found.differences["verdict"][0] != "within noise"
+    assert false <= 6  # at a true rate of 5%, more has a chance of 1 in 1,700
+
+
+def test_a_model_that_cannot_fit_is_reported_and_not_averaged():
+    models = {"mle": gaussian(method="mle"), "posterior": gaussian()}
+    result = bm.compare(X, y, models=models, cv=2, train_sizes=[6, 1.0], random_state=0)
+    assert result.table["loss"].isna().to_dict() == {
+        ("mle", 6): True, ("mle", 50): False, ("posterior", 6): False, ("posterior", 50): False,
+    }  # fmt: skip
+    assert result.table.loc[("mle", 6), "failed_splits"] == len(result.failures) == 10
+    assert "mle could not fit every split" in set(result.differences["verdict"])
+    assert "mle failed in 10 fit(s)" in str(result)
+    assert result.confusion.loc[("mle", 6)].isna().all(axis=None)
+
+    one_hard_split = [(np.r_[:3, 60:80], np.r_[50:55]), (np.r_[:30, 60:80], np.r_[55:60])]
+    assert np.isnan(bm.compare(X, y, models=models, cv=one_hard_split).table.loc["mle", "loss"])
+
+
+def test_groups_stay_on_one_side():
+    rng = np.random.default_rng(0)
+    groups = np.arange(200) // 5
+    noise, labels = rng.normal(size=(40, 3))[groups], groups % 2
+    models = {"memory": bm.NeighborClassifier(1)}
+    assert bm.compare(noise, labels, models=models, random_state=0).table["loss"].item() < 0.05
+    assert (
+        bm.compare(noise, labels, models=models, groups=groups, random_state=0).table["loss"].item()
+        > 0.3
+    )
+
+
+def test_names_stay_text_in_a_notebook():
+    labels = np.array(["<i>", "$5"])[y]
+    page = bm.compare(
+        X, labels, models={"<script>": gaussian(), "b": gaussian()}, cv=2
+    )._repr_html_()
+    assert "<script>" not in page
+    assert "<i>" not in page
+    assert "&lt;script&gt;" in page
+
+
+def test_a_warning_about_the_data_is_given_once():
+    with pytest.warns(bm.DataWarning, match="constant") as caught:
+        bm.compare(np.column_stack([X, 0 * y]), y, cv=2)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"models": [gaussian()]}, "map names"),
+        ({"models": {"class": bm.GaussianClassifier}}, "classifier object"),
+        ({"cv": "loo"}, "a splitter"),
+        ({"cv": [(np.arange(80), np.arange(70, 100))]}, "its own training rows"),
+        ({"train_sizes": [500]}, "from 2 to 80"),
+        ({"groups": [1, 2]}, "100 rows but groups has 2"),
+        ({"loss": bm.Loss.zero_one("ab".split())}, "spelling"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(bm.InputError, match=message):
+        bm.compare(X, y, **options)

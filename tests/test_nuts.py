@@ -1,0 +1,193 @@
+"""Real runs of NUTS. Compiling is the cost, so they share a few model sizes."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+from sklearn.base import clone
+from support import TRIAGE, flat_draws, gaussian, make, normal_logs
+
+import bayesmodels as bm
+from bayesmodels.inference import engine, stacks
+from benchmarks import calibration
+
+pm = stacks.load("pymc")
+az = stacks.load("arviz")
+
+X, y = make((25, 35), 3)
+BOTH = ("label", "feature")
+
+
+def assert_same_posterior(first, second):
+    """Compare the means and spreads of all parameters, to five Monte Carlo errors."""
+    for name in ("weight", "mu", "cov"):
+        centre = second.posterior_[name].mean(("chain", "draw"))
+        for statistic in (lambda x: x, lambda x, centre=centre: abs(x - centre)):
+            pair = [statistic(fit.posterior_[[name]]) for fit in (first, second)]
+            gap = abs(pair[0].mean(("chain", "draw")) - pair[1].mean(("chain", "draw")))[name]
+            with np.errstate(invalid="ignore", divide="ignore"):
+                error = np.hypot(*(az.mcse(part)[name].fillna(0) for part in pair))
+            assert (gap <= 5 * error).all()
+
+
+def assert_survives_saving(clf, path):
+    clf.save(path)
+    for copy in (bm.load(path), pickle.loads(pickle.dumps(clf)) if clf.prior is None else clf):
+        assert copy.decide(X[:5], TRIAGE).identical(clf.decide(X[:5], TRIAGE))
+        assert copy.uncertainty(X[:5]).identical(clf.uncertainty(X[:5]))
+        assert copy.summary().equals(clf.summary())
+        assert copy.diagnose().equals(clf.diagnose())
+        assert stacks.group(copy.idata_, "posterior").equals(stacks.group(clf.idata_, "posterior"))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"covariance": "diagonal", "shared": True, "prior": bm.ReferencePrior()}]
+)
+def test_nuts_agrees_with_exact_draws_and_is_silent(options, capfd, recwarn):
+    found = gaussian(engine="pymc", **options).fit(X, y)
+    assert capfd.readouterr() == ("", "")
+    assert not recwarn.list
+    assert found.diagnose()["ok"].all()
+    assert_same_posterior(found, gaussian(**options).fit(X, y))
+
+
+def test_probabilities_come_from_the_nuts_draws(tmp_path):
+    clf = gaussian(engine="pymc").fit(X, y)
+    weight, mu, cov = flat_draws(clf.posterior_)
+    expected = [softmax(logsumexp(np.log(weight) + normal_logs(x, mu, cov), axis=0)) for x in X]
+    np.testing.assert_allclose(clf.predict_proba(X), expected, atol=1e-11)
+    found, exact = clf.decide(X, TRIAGE), gaussian().fit(X, y).decide(X, TRIAGE)
+    close = exact["expected_loss"] > 0.1  # elsewhere the draws' errors are far from normal
+    assert close.sum() > 10
+    assert (abs(found["margin"] - exact["margin"]) < 5 * found["margin_mcse"])[close].all()
+    assert_survives_saving(clf, tmp_path / "model.nc")
+
+
+def test_refits_swap_data_safely_across_threads(monkeypatch):
+    template = gaussian(engine="pymc")
+    sets = [
+        (X * scale + scale**2, np.array(names)[y])
+        for scale, names in [(1, "ab"), (50, "cd")]
+        for names in [list(names)]
+    ]
+    alone = [clone(template).fit(*rows).posterior_ for rows in sets]
+    monkeypatch.setattr(stacks.load("nutpie"), "compile_pymc_model", None)  # a call would fail
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda rows: clone(template).fit(*rows).posterior_, sets * 2))
+    assert all(found.equals(expected) for found, expected in zip(together, alone * 2, strict=True))
+    assert alone[1]["mu"].min() > 2500
+
+
+def test_few_compiled_models_are_kept(monkeypatch):
+    graphs = stacks.load("bayesmodels.inference.graphs")
+    monkeypatch.setattr(graphs, "MOST_KEPT", 2)
+    monkeypatch.setattr(graphs, "_kept", type(graphs._kept)())
+    for size in (1, 2, 3):
+        gaussian("diagonal", method="mle", engine="pymc").fit(X[:, :size], y)
+    assert [structure.n_features for structure, _ in graphs._kept] == [2, 3]
+
+
+def test_a_script_needs_no_main_guard_even_under_joblib(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import numpy as np, bayesmodels as bm\n"
+        "from joblib import Parallel, delayed\n"
+        "density = bm.GaussianDensity(engine='pymc', random_state=0)\n"
+        "X = np.random.default_rng(0).normal(size=(30, 1))\n"
+        "(fit,) = Parallel(2)([delayed(density.fit)(X)])\n"
+        "print(fit.posterior_.sizes['draw'])\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("1000\n", "")
+
+
+def test_poor_draws_get_advice_in_our_argument_names():
+    with pytest.warns(bm.SamplingWarning, match="bulk ESS.*Raise draws"):
+        clf = gaussian(engine="pymc", draws=20).fit(X, y)
+    assert not clf.diagnose().loc["ess_bulk", "ok"]
+    reckless = gaussian(engine="pymc", sampler_kwargs={"max_energy_error": 0.5})
+    with pytest.warns(bm.SamplingWarning, match="divergences.*target_accept"):
+        reckless.fit(X, y)
+
+
+def test_a_sampler_that_cannot_move_raises():
+    with pytest.raises(bm.FitError, match="never moved"):
+        gaussian(engine="pymc", draws=20, sampler_kwargs={"max_energy_error": -1e9}).fit(X, y)
+    with pytest.raises(bm.InputError, match="sampler_kwargs"):
+        gaussian(engine="pymc", sampler_kwargs={"tuen": 5}).fit(X, y)
+
+
+def test_a_large_fit_is_announced_before_it_starts(monkeypatch):
+    monkeypatch.setattr(engine, "_graphs", None)  # the warning is an error, so this is not reached
+    with pytest.raises(bm.SamplingWarning, match="practical up to"):
+        gaussian(engine="pymc").fit(*make((20, 20), engine.MOST_PRACTICAL_FEATURES + 1))
+
+
+def test_lkj_prior_agrees_with_the_data_when_they_are_ample():
+    X, y = make((3000, 3000), 3)
+    clf = gaussian(prior=bm.LKJPrior()).fit(X * 1e6, y)
+    table = clf.summary()
+    assert clf.engine_ == "pymc"
+    assert (abs(table["mean"] - table["mle"]) < 0.3 * table["sd"]).all()
+
+
+def test_a_custom_prior_gives_its_own_posterior_and_follows_its_closure(tmp_path):
+    settings = {"mean": 9.0}
+
+    def conjugate():
+        variance = pm.InverseGamma("variance", 2.5, 6, dims=BOTH)
+        pm.Normal("mu", settings["mean"], (variance / 2) ** 0.5, dims=BOTH)
+
+    for settings["mean"] in (9.0, 14.0):
+        prior = bm.ConjugatePrior(pooling=0, strength=4, mean_strength=2, covariance=3, **settings)
+        clf = gaussian("diagonal", prior=bm.CustomPrior(conjugate)).fit(X, y)
+        assert_same_posterior(clf, gaussian("diagonal", prior=prior).fit(X, y))
+    assert clf.to_arviz(X, y).prior["mu"].median() == pytest.approx(14, abs=0.2)
+    assert_survives_saving(clf, tmp_path / "model.nc")
+    with pytest.raises(bm.InputError, match="does not hold its function"):
+        bm.load(tmp_path / "model.nc").fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:.*effective draws")
+@pytest.mark.parametrize("method", ["mle", "posterior"])
+def test_student_t_keeps_the_decisions_that_outliers_cost_the_normal(method):
+    truth = bm.GaussianClassifier.from_parameters([[0, 0, 0], [2, 1, 1]], np.eye(3), "uniform")
+    (X, y), (new, labels) = truth.sample(200, random_state=0), truth.sample(2000, random_state=1)
+    X[:10] += np.random.default_rng(0).normal(0, 50, (10, 3))
+    fits = [gaussian(method=method, likelihood=name).fit(X, y) for name in ("student_t", "normal")]
+    robust, normal = (1 - fit.score(new, labels) for fit in fits)
+    assert robust < 1 - truth.score(new, labels) + 0.02
+    assert normal > robust + 0.1
+
+
+def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
+    rng = np.random.default_rng(0)
+    full = (
+        rng.multivariate_normal([10] * 3, 0.8 + 0.2 * np.eye(3), 600) + np.arange(600)[:, None] % 2
+    )
+    labels = np.arange(600) % 2
+    gappy = full.copy()
+    gappy[full[:, 0] > 10.5, 1] = np.nan  # missing at random, but not completely
+    table = gaussian().fit(gappy, labels).summary().loc["mu"]
+    whole = gaussian().fit(full, labels).summary().loc["mu"]
+    assert (abs(table["mean"] - whole["mean"]) < 3 * table["sd"]).all()
+    assert table.loc[(1, 1), "sd"] > whole.loc[(1, 1), "sd"]
+    assert (
+        np.nanmean(gappy[labels == 1, 1]) < whole.loc[(1, 1), "mean"] - 5 * table.loc[(1, 1), "sd"]
+    )
+
+    gappy = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+    assert_survives_saving(gaussian().fit(gappy, y), tmp_path / "model.nc")
+    with pytest.raises(bm.InputError, match="neither its training rows"):
+        _ = bm.load(tmp_path / "model.nc").model_
+
+
+@pytest.mark.filterwarnings("ignore::bayesmodels.SamplingWarning")
+@pytest.mark.parametrize(("engine", "runs"), [("exact", 300), ("pymc", 60)])
+def test_calibration_passes_the_posterior_and_fails_a_wrong_one(engine, runs):
+    assert calibration.least_p_value(calibration.ranks(engine, runs)) > 1e-3
+    assert calibration.least_p_value(calibration.ranks(engine, runs, copies=6)) < 1e-3

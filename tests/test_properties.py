@@ -1,0 +1,75 @@
+"""Any table gives finite probabilities that sum to 1, or one of our own errors."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from support import SHAPES, classifiers, gaussian
+
+import bayesmodels as bm
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.BayesModelsWarning")
+
+FAULTS = {
+    "none": lambda X, y: X,
+    "rounded": lambda X, y: X.round(),
+    "constant": lambda X, y: np.column_stack([X, 0 * y + 0.1]),
+    "constant in a class": lambda X, y: np.where(y[:, None] == 0, 0.1, X),
+    "the label itself": lambda X, y: np.column_stack([X, y]),
+    "duplicated column": lambda X, y: np.column_stack([X, X[:, 0]]),
+    "almost duplicated": lambda X, y: np.column_stack([X, X[:, 0] + 1e-9 * X[::-1, 0]]),
+    "duplicated rows": lambda X, y: X[np.arange(len(X)) // 3 * 3],
+    "outlier": lambda X, y: np.vstack([X[:1] * 1e12, X[1:]]),
+    "far classes": lambda X, y: X + 1e10 * y[:, None],
+    "narrow class": lambda X, y: X * 1e-10 ** (y[:, None] == 0),
+}
+
+
+@st.composite
+def tables(draw):
+    counts = draw(st.lists(st.integers(1, 12), min_size=2, max_size=4))
+    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    y = np.repeat(np.arange(len(counts)), counts)
+    X = rng.normal(size=(len(y), draw(st.integers(1, 6))))
+    for fault in draw(st.lists(st.sampled_from(list(FAULTS)), max_size=2)):
+        X = FAULTS[fault](X, y)
+    exponents = st.lists(st.integers(-60, 60), min_size=X.shape[1], max_size=X.shape[1])
+    X = (X + draw(st.sampled_from([0, 1e6]))) * 10.0 ** np.array(draw(exponents))
+    cases = np.vstack([X, X[:2] * draw(st.sampled_from([0, -1e3, 1e150]))])
+    return X, y, np.where(rng.random(cases.shape) < 0.1, np.nan, cases)
+
+
+@st.composite
+def gaussians(draw):
+    return gaussian(
+        *draw(st.sampled_from(SHAPES)),
+        method=draw(st.sampled_from(["posterior", "mle", "unbiased", "posterior_mean"])),
+        prior=draw(st.sampled_from([None, bm.ReferencePrior()])),
+        temperature=draw(st.sampled_from([1.0, "auto"])),
+        draws=10,
+    )
+
+
+def check(template, X, y, cases):
+    try:
+        clf = clone(template).fit(X, y)
+    except (bm.InputError, bm.FitError):
+        return None
+    found = clf.predict_proba(cases)
+    assert (found >= 0).all()
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+    return clf
+
+
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(gaussians(), tables())
+def test_gaussian_classifiers(template, table):
+    if clf := check(template, *table):
+        assert (clf.uncertainty(table[2]).to_dataarray() >= 0).all()
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(classifiers()[1:]), tables())
+def test_other_classifiers(template, table):
+    check(template, *table)
