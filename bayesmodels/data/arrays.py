@@ -23,6 +23,11 @@ def safe_log(values: Any) -> Array:
         return np.log(values)
 
 
+def finite_log(weights: Array) -> Array:
+    """Take logs for a matrix product, where a zero must be a number that nothing outweighs."""
+    return np.maximum(safe_log(weights), -1e300)
+
+
 def log_sum_exp(logs: Array, axis: int) -> Array:
     """Sum in logs. SciPy's version costs several times as much, which tells in inner loops."""
     peak = logs.max(axis=axis, keepdims=True)
@@ -72,12 +77,14 @@ def group_rows(keys: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def missing_patterns(values: Array) -> Iterator[tuple[Array | None, Array]]:
+def missing_patterns(
+    values: Array, maybe_incomplete: bool = True
+) -> Iterator[tuple[Array | None, Array]]:
     """Yield the rows that share each mask of observed columns, the fullest masks first.
 
     `None` stands for all rows.
     """
-    if not has_nan(values):
+    if not (maybe_incomplete and has_nan(values)):
         yield None, np.ones(values.shape[1], dtype=bool)
         return
     packed = np.ascontiguousarray(np.packbits(np.isnan(values), axis=1))

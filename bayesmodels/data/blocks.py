@@ -15,9 +15,9 @@ from bayesmodels.data.arrays import Array, Rows
 
 Result = TypeVar("Result")
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**18
 _MOST_BLOCK_VALUES = 2**21
-_FEWEST_BLOCKS_FOR_THREADS = 8
+_FEWEST_BLOCKS_FOR_THREADS = 4
 _RUNS_PER_THREAD = 4
 _threads_in_use = threading.Lock()
 

@@ -181,9 +181,9 @@ def _as_floats(X: pd.DataFrame | Array, columns: Columns) -> Array:
 
 def _check_infinities_and_gaps(values: Array, columns: Columns, index: pd.Index) -> bool:
     """Refuse infinities, and tell whether any value is missing."""
-    flat = values.ravel(order="K")
     with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(flat @ flat):  # the fastest single pass, and it clears most tables
+        # One pass clears most tables. A dot product would wake BLAS threads, which then spin.
+        if np.isfinite(np.einsum("nd->", values)):
             return False
     for name, column in zip(columns.names, values.T, strict=True):
         rows = np.flatnonzero(np.isinf(column))

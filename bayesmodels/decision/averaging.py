@@ -15,17 +15,22 @@ from bayesmodels.decision.risk import Choice, regrets
 
 
 def average_then_normalise(log_joint: Array) -> tuple[Array, Array]:
-    """Return log p(k | x, data), (n, K), and the effective number of draws, (n,).
-
-    `log_joint` is overwritten.
-    """
-    peak = log_joint.max(axis=2)
-    log_joint -= np.where(np.isneginf(peak), 0, peak)[:, :, None]
-    joint = np.exp(log_joint, out=log_joint)
-    peak -= peak.max(axis=0)
-    log_mean = safe_log(joint @ np.ones(joint.shape[2])) + peak
-    evidence = (np.exp(peak.T)[:, None, :] @ joint.transpose(1, 0, 2))[:, 0]
-    return log_normalise(log_mean.T, axis=1), effective_number(evidence)
+    """Return log p(k | x, data), (n, K), and the effective number of draws, (n,)."""
+    ones, shift = np.ones(log_joint.shape[2]), np.zeros(log_joint.shape[:2])
+    with np.errstate(over="ignore"):
+        joint = np.exp(log_joint)
+        total = joint @ ones
+    # Shifting by the peak costs as much as exp itself, so do it only where the range demands.
+    extreme = ~((total > np.exp(LOG_NOTHING)) & (total < np.exp(-LOG_NOTHING)))
+    if extreme.any():
+        logs = log_joint[extreme]
+        shift[extreme] = np.nan_to_num(logs.max(axis=1), neginf=0)
+        joint[extreme] = scaled = np.exp(logs - shift[extreme][:, None])
+        total[extreme] = scaled @ ones
+    log_probability = log_normalise((safe_log(total) + shift).T, axis=1)
+    per_unit = np.exp(log_probability) / np.where(total.T > 0, total.T, 1)
+    evidence = (per_unit[:, None, :] @ joint.transpose(1, 0, 2))[:, 0]
+    return log_probability, effective_number(evidence)
 
 
 def effective_number(weight: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -292,7 +293,8 @@ class GaussianClassifier(Classifier, GaussianEstimator):
     def _probabilities(self, table: Table) -> Array:
         if isinstance(self._fit.belief, ParameterDraws):
             return super()._probabilities(table)
-        return self._prediction(table.values).probabilities()
+        prediction = self._prediction(table.values)
+        return replace(prediction, maybe_incomplete=table.incomplete).probabilities()
 
     def _bayes_terms(self, values: Array, weights: Array | None) -> BayesTerms:
         prediction = self._prediction(values, weights)

@@ -15,6 +15,7 @@ from bayesmodels.gaussian.shapes import Shape, log_det
 
 LOG_2PI = float(np.log(2 * np.pi))
 _SIMULATED_MEMBERS = 20_000
+_FARTHEST_JOINT = 1e3  # standard deviations, at which a residual errs by about 1e-13
 
 
 class Belief(ABC):
@@ -94,7 +95,13 @@ class Belief(ABC):
 
     def whiten(self, cases: Array) -> Array:
         """Return each case's whitened residual from each mean, (K, D, n)."""
-        return self.shape.apply(self.whitener, cases - self.means[:, :, None])
+        if self._joint_whitener is None:
+            residuals = np.ascontiguousarray(cases) - self.means[:, :, None]
+            return self.shape.apply(self.whitener, residuals)
+        centred = np.empty((self.n_features + 1, cases.shape[1]))
+        np.subtract(cases, self.means[0, :, None], out=centred[:-1])
+        centred[-1] = 1
+        return (self._joint_whitener @ centred).reshape(*self.means.shape, -1)
 
     def distances(self, cases: Array) -> Array:
         """Return squared Mahalanobis distances, (K, n)."""
@@ -104,6 +111,17 @@ class Belief(ABC):
     def many_members(self, k: int, count: int, rng: np.random.Generator) -> Array:
         """Return `members`, drawn in pieces so that each member may have its own covariance."""
         return np.hstack([self.members(k, size, rng) for size in self._piece_sizes(count)])
+
+    @cached_property
+    def _joint_whitener(self) -> Array | None:
+        """One matrix, (K D, D + 1), for all classes, unless they are so far apart that it errs."""
+        if not self.shape.correlated:
+            return None
+        offsets = self.whitener @ (self.means[0] - self.means)[:, :, None]
+        if np.abs(offsets).max() > _FARTHEST_JOINT:
+            return None
+        whiteners = np.broadcast_to(self.whitener, (*self.means.shape, self.n_features))
+        return np.concatenate([whiteners, offsets], axis=2).reshape(self.means.size, -1)
 
     def _member_distances(self, k: int, rng: np.random.Generator) -> Array:
         whitener, found = for_class(self.whitener, k), []

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.arrays import Array, safe_log, seeded
+from bayesmodels.data.arrays import Array, seeded
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
 
 # This share of the draws is spread evenly, so that an unlikely but costly class is still seen.
@@ -184,8 +184,3 @@ def _updated_residuals(posterior: NormalInverseWishart, residual: Array, gaps: A
     own = np.eye(len(residual), dtype=bool)[:, :, None]
     shrunk = np.where(own, pull, 1) * along / np.sqrt(1 + pull * squares)
     return shrunk + shape.contract(gaps, along, pull)
-
-
-def finite_log(weights: Array) -> Array:
-    """Take logs, with a zero weight as a number so low that nothing outweighs it."""
-    return np.maximum(safe_log(weights), -1e300)

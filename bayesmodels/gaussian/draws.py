@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.data.arrays import Array, log_sum_exp, safe_log
+from bayesmodels.data.arrays import Array, finite_log, log_sum_exp, safe_log
 from bayesmodels.gaussian.belief import LOG_2PI, Belief, log_kernel, unit_noise
 from bayesmodels.gaussian.shapes import Shape, gram, log_det, sandwich
 
@@ -60,26 +60,12 @@ class ParameterDraws(Belief):
         return len(self.means) * max(len(self.weight), self.covariance[0, 0].size)
 
     def log_density(self, cases: Array) -> Array:
-        return log_sum_exp(self.log_terms(cases), axis=2) - np.log(len(self.weight))
+        logs = self._log_terms(cases, self._coefficients, 0.0)
+        return log_sum_exp(logs, axis=2) - np.log(len(self.weight))
 
     def log_joint(self, cases: Array) -> Array:
         """Return log p(x, k | draw), (K, n, S), for cases (D, n)."""
-        joint = self.log_terms(cases)
-        joint += safe_log(self.weights)[:, None, None]
-        return joint
-
-    def log_terms(self, cases: Array) -> Array:
-        """Return `log_joint` less the log of each class's mean weight, which may be zero.
-
-        Every draw's quadratic form is expanded, so that all come from one matrix product.
-        """
-        whitened = self.whiten(cases)
-        terms = [self.shape.quadratic_terms(whitened), whitened, np.ones_like(whitened[:, :1])]
-        values = np.concatenate(terms, axis=1).mT @ self._coefficients
-        if self.nu is None:
-            return values
-        distances = np.maximum(values, 0, out=values)
-        return log_kernel(distances, self.n_features, self.nu) + self._log_scale[:, None]
+        return self._log_terms(cases, self._joint_coefficients, safe_log(self.weights)[:, None])
 
     def members(self, k: int, count: int, rng: np.random.Generator) -> Array:
         share = np.exp(self._log_relative_weight[k])
@@ -96,9 +82,27 @@ class ParameterDraws(Belief):
         root = self.shape.root(self.covariance[:, k % self.covariance.shape[1]])
         return self.mean[:, k, None] + self.shape.apply(root, noise).mT
 
+    def _log_terms(self, cases: Array, coefficients: Array, offset: Array | float) -> Array:
+        """Expand every draw's quadratic form, so that all come from one matrix product."""
+        whitened = self.whiten(cases)
+        terms = [self.shape.quadratic_terms(whitened), whitened, np.ones_like(whitened[:, :1])]
+        values = np.concatenate(terms, axis=1).mT @ coefficients
+        if self.nu is None:
+            return values
+        distances = np.maximum(values, 0, out=values)
+        return log_kernel(distances, self.n_features, self.nu) + (self._log_scale + offset)[:, None]
+
+    @cached_property
+    def _joint_coefficients(self) -> Array:
+        """`_coefficients` with each class's mean weight folded in, which saves a pass."""
+        found = self._coefficients.copy()
+        if self.nu is None:
+            found[:, -1] += finite_log(self.weights)[:, None]
+        return found
+
     @cached_property
     def _coefficients(self) -> Array:
-        """(K, terms, S): of the log joint if normal, and of the squared distance if t.
+        """(K, terms, S): of log(weight / mean weight * density) if normal, or else of distance^2.
 
         They act on residuals that are centred and whitened for each class, where every draw is
         near the standard normal and so the expansion loses no precision.

@@ -12,6 +12,7 @@ from bayesmodels.data.arrays import (
     FARTHEST,
     Array,
     Rows,
+    finite_log,
     log_normalise,
     missing_patterns,
     pulled_in,
@@ -21,7 +22,7 @@ from bayesmodels.data.arrays import (
 )
 from bayesmodels.data.blocks import map_blocks
 from bayesmodels.gaussian.belief import Belief
-from bayesmodels.gaussian.conditioned import CaseSampler, allocate, case_sampler, finite_log
+from bayesmodels.gaussian.conditioned import CaseSampler, allocate, case_sampler
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.gaussian.draws import ParameterDraws
 
@@ -41,7 +42,7 @@ class _Pattern:
 
     def cases(self, rows: Rows) -> Array:
         """Return a block as (D, n)."""
-        cases = np.ascontiguousarray(select(self._values, rows, self._observed).T)
+        cases = select(self._values, rows, self._observed).T
         if -self._near < cases.min() and cases.max() < self._near:
             return cases
         residual = cases.T - self.belief.means[0]
@@ -56,6 +57,7 @@ class Prediction:
     belief: Belief
     values: Array
     temperature: float = 1.0
+    maybe_incomplete: bool = True  # false saves a search for NaN
 
     def log_likelihood(self) -> Array:
         """Return log p(x | k, data) over the temperature, (N, K)."""
@@ -150,7 +152,8 @@ class Prediction:
         return logs + safe_log(self.belief.weights)[:, None]
 
     def _patterns(self) -> Iterator[_Pattern]:
-        return (_Pattern(self, *pattern) for pattern in missing_patterns(self.values))
+        patterns = missing_patterns(self.values, self.maybe_incomplete)
+        return (_Pattern(self, *pattern) for pattern in patterns)
 
     def _tabulate(
         self, scorer: Callable[[Belief], Callable[[Array], Array]], if_empty: Array | float

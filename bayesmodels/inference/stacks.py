@@ -49,7 +49,7 @@ def container(**groups: xr.Dataset) -> Any:
 
 
 def _without_label_dim(data: xr.Dataset) -> xr.Dataset:
-    """Rename the dim `label`, on which ArviZ 1's `summary` fails. ``sel(label=...)`` still works."""
+    """Rename the dim `label`, on which ArviZ 1's summary fails, but keep it for `sel`."""
     if "label" not in data.dims:
         return data
     renamed = data.rename(label="class_label")
