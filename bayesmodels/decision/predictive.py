@@ -36,6 +36,8 @@ class Predictive:
     ----------
     classes : ndarray of shape (K,)
     cases : pandas.Index of length N
+    n_draws : int
+        1 for a point estimate.
 
     Examples
     --------
@@ -49,6 +51,7 @@ class Predictive:
         self._evidence = evidence
         self.classes = classes
         self.cases = cases
+        self.n_draws = evidence.n_draws
 
     @classmethod
     def from_log_joint(
@@ -153,7 +156,7 @@ class Predictive:
             error[rows] = draws.margin_error(costs, choose(probability[rows], costs))
 
         map_blocks(decide_block, len(risk), width=sum(costs.shape))
-        if self._evidence.exact is None and self._evidence.n_draws > 1:
+        if self._evidence.exact is None and self.n_draws > 1:
             self._visit_draws(measure_error)
         variables = {
             "decision": loss.actions[best],
@@ -198,7 +201,7 @@ class Predictive:
             regret[rows], agreement[rows] = draws.regret_and_agreement(costs, choice.best[rows])
             effective[rows] = effective_number(draws.weight)
 
-        if self._evidence.n_draws > 1:
+        if self.n_draws > 1:
             self._visit_draws(split, n_actions=len(costs))
             self._warn_if_few(effective)
         # Monte Carlo error must not carry a part outside its whole.
@@ -235,7 +238,7 @@ class Predictive:
             low[rows], high[rows] = draws.quantiles((tail, 1 - tail))
             effective[rows] = effective_number(draws.weight)
 
-        if self._evidence.n_draws > 1:
+        if self.n_draws > 1:
             self._visit_draws(bound)
             self._warn_if_few(effective)
         variables = {"low": (_BY_CLASS, low), "high": (_BY_CLASS, high)}
@@ -250,7 +253,7 @@ class Predictive:
         return Predictive(self._evidence.unweighted(), self.classes, self.cases)
 
     def __repr__(self) -> str:
-        draws = self._evidence.n_draws
+        draws = self.n_draws
         basis = f"{draws:,} draws" if draws > 1 else "no draws"
         return f"<Predictive: {len(self.cases):,} cases, classes {listing(self.classes)}, {basis}>"
 
@@ -287,7 +290,7 @@ class Predictive:
     ) -> None:
         for rows, kernel in groups() if groups else ():
             cases = len(self.cases) if rows is None else rows
-            width = depth * self._evidence.n_draws
+            width = depth * self.n_draws
             map_blocks(partial(visit, kernel), cases, width=width, at_least=16)
 
     def _unknown_if_no_draws(self) -> float:
@@ -297,7 +300,7 @@ class Predictive:
         return np.nan
 
     def _warn_if_few(self, effective: Array) -> None:
-        fewest = min(FEWEST_EFFECTIVE_DRAWS, self._evidence.n_draws / 4)
+        fewest = min(FEWEST_EFFECTIVE_DRAWS, self.n_draws / 4)
         few = effective < fewest
         if few.any():
             warn(

@@ -1,1 +1,34 @@
-"""Pictures."""
+"""Pictures of classifiers and their results, in matplotlib.
+
+Each function takes `ax=` and returns what it drew on: one Axes, or an array of them where it says
+so. A class has the same colour-blind-safe colour in all, and no global style is changed.
+"""
+
+from bayesmodels.plots.estimates import bias_study, fisher_and_pca, smoothing, variance_posterior
+from bayesmodels.plots.performance import (
+    differences,
+    learning_curves,
+    reject_curve,
+    reliability,
+    roc,
+    uncertainty_by_size,
+)
+from bayesmodels.plots.regions import boundary_fan, decision_regions, uncertainty_maps
+from bayesmodels.plots.theorem import bayes_theorem
+
+__all__ = [
+    "bayes_theorem",
+    "bias_study",
+    "boundary_fan",
+    "decision_regions",
+    "differences",
+    "fisher_and_pca",
+    "learning_curves",
+    "reject_curve",
+    "reliability",
+    "roc",
+    "smoothing",
+    "uncertainty_by_size",
+    "uncertainty_maps",
+    "variance_posterior",
+]

@@ -1,0 +1,189 @@
+"""How well classifiers decide."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from bayesmodels.data.arguments import check_choice, check_count
+from bayesmodels.data.arrays import Array
+from bayesmodels.data.labels import known_codes, read_labels
+from bayesmodels.decision import Loss, Predictive
+from bayesmodels.decision.operating import Roc
+from bayesmodels.errors import InputError, listing
+from bayesmodels.evaluation.comparison import METRICS, Comparison
+from bayesmodels.plots.style import (
+    GREY,
+    INK,
+    MARKERS,
+    PALETTE,
+    class_styles,
+    legend,
+    log_sizes,
+    name_axes,
+    one_axes,
+)
+
+
+def differences(
+    comparison: Comparison, *, metric: str = "loss", baseline: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw each model's paired difference from a baseline, with its 95% interval.
+
+    Parameters
+    ----------
+    comparison : Comparison
+    metric : {"loss", "log_loss", "brier", "error_rate"}
+    baseline : model name, optional
+        By default the first of those that failed least.
+    ax : Axes, optional
+    """
+    failed = comparison.table["failed_splits"].groupby(level="model", sort=False).sum()
+    baseline = failed.idxmin() if baseline is None else baseline
+    if baseline not in failed.index or len(failed) < 2:
+        raise InputError(
+            f"Compare two or more models, and pick baseline= from {listing(failed.index)}."
+        )
+    pairs = comparison.differences
+    pairs = pairs[pairs["metric"] == check_choice("metric", metric, METRICS)]
+    pairs = pairs[(pairs["baseline"] == baseline) | (pairs["model"] == baseline)]
+    ax, names = one_axes(ax, (6.4, 1.4 + 0.4 * len(pairs))), []
+    for place, pair in enumerate(pairs.to_dict("records")):
+        name, sign = (pair["model"], 1) if pair["baseline"] == baseline else (pair["baseline"], -1)
+        names.append(f"{name}, {pair['train_size']} rows" if "train_size" in pair else str(name))
+        if np.isnan(pair["difference"]):
+            ax.annotate(
+                "could not fit",
+                (0, place),
+                (6, 0),
+                textcoords="offset points",
+                va="center",
+                color=GREY,
+            )
+            continue
+        colour = GREY if pair["verdict"] == "within noise" else INK
+        ax.plot([sign * pair["low"], sign * pair["high"]], [place] * 2, color=colour)
+        ax.plot(sign * pair["difference"], place, "o", color=colour)
+    ax.axvline(0, color=GREY, lw=1, ls="--")
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    name_axes(
+        ax, f"{_spaced(metric)} less that of {baseline}\n(left is better; grey is within noise)"
+    )
+    return ax
+
+
+def learning_curves(
+    comparison: Comparison, *, metric: str = "loss", ax: Axes | None = None
+) -> Axes:
+    """Draw a column of a comparison's table against the training size. A gap is a failed fit."""
+    table = comparison.table
+    if "train_size" not in table.index.names:
+        raise InputError("Learning curves need several sizes. Pass train_sizes= to compare.")
+    scores = table[check_choice("metric", metric, list(table.columns))]
+    ax, entries = one_axes(ax), []
+    models = scores.groupby(level="model", sort=False)
+    for (name, own), colour, marker in zip(models, cycle(PALETTE), cycle(MARKERS), strict=False):
+        sizes = own.index.get_level_values("train_size")
+        entries.append((ax.plot(sizes, own, color=colour, marker=marker, ms=5)[0], name))
+    log_sizes(ax, table.index.get_level_values("train_size"))
+    ax.set_ylim(bottom=min(0, scores.min()))
+    name_axes(ax, "training rows", f"held-out {_spaced(metric)}")
+    legend(ax, entries)
+    return ax
+
+
+def uncertainty_by_size(results: Mapping[int, xr.Dataset], *, ax: Axes | None = None) -> Axes:
+    """Draw both parts' means, from a mapping of training sizes to results of `uncertainty`."""
+    ax, entries, sizes = one_axes(ax), [], sorted(results)
+    for part, dashes, marker in (("aleatoric", "-", "o"), ("epistemic", "--", "s")):
+        means = [float(results[size][part].mean()) for size in sizes]
+        entries.append((ax.plot(sizes, means, color=INK, ls=dashes, marker=marker)[0], part))
+    log_sizes(ax, sizes)
+    ax.set_yscale("log")
+    name_axes(ax, "training rows", "mean uncertainty, nats")
+    legend(ax, entries, beside=False)
+    return ax
+
+
+def reliability(y: Any, probability: Any, *, bins: int = 8, ax: Axes | None = None) -> Axes:
+    """Draw how often each class occurs against the probability that it was given.
+
+    Parameters
+    ----------
+    y : vector of shape (N,)
+    probability : table of shape (N, K) with columns named by class, or a Predictive
+        Of held-out cases, as from `Comparison.predictions`. Of two classes, the second is shown.
+    bins : int
+        Equal intervals of probability. A marker's area shows its share of the cases.
+    ax : Axes, optional
+    """
+    classes, codes, table = _cases(y, probability)
+    bins, styles = check_count("bins", bins), class_styles(classes)
+    ax = one_axes(ax, (5.6, 4.2))
+    entries = [(ax.plot([0, 1], [0, 1], color=GREY, ls="--", lw=1)[0], "calibrated")]
+    for k in [1] if len(classes) == 2 else range(len(classes)):
+        cases = pd.DataFrame({"given": table[:, k], "seen": codes == k})
+        groups = cases.groupby(np.minimum(table[:, k] * bins, bins - 1).astype(int))
+        means, (colour, marker) = groups.mean(), styles[classes.tolist()[k]]
+        entries.append((ax.plot(means["given"], means["seen"], color=colour, lw=1)[0], classes[k]))
+        areas = 10 + 300 * groups.size() / len(codes)
+        ax.scatter(means["given"], means["seen"], areas, color=colour, marker=marker, clip_on=False)
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    name_axes(ax, "probability given", "share observed")
+    legend(ax, entries)
+    return ax
+
+
+def roc(result: Roc, *, ax: Axes | None = None) -> Axes:
+    """Draw the result of `bayesmodels.roc`, with its operating point."""
+    ax, curve = one_axes(ax, (4.6, 4.4)), result.curve
+    ax.plot([0, 1], [0, 1], color=GREY, ls="--", lw=1)
+    line = ax.plot(curve["fpr"], curve["tpr"], color=INK)[0]
+    point = ax.plot(result.fpr, result.tpr, "o", color=PALETTE[2], ms=9, clip_on=False)[0]
+    ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
+    name_axes(ax, "false positive rate", "true positive rate")
+    names = f"area {result.area:.3f}", f"least loss, at {result.threshold:.3g}"
+    legend(ax, list(zip((line, point), names, strict=True)), beside=False)
+    return ax
+
+
+def reject_curve(
+    y: Any, probability: Any, loss: Loss | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Draw the mean loss on the cases kept, as those of highest expected loss are rejected.
+
+    `y` and `probability` are as for `reliability`. `loss` has the actions other than rejecting.
+    """
+    classes, codes, table = _cases(y, probability)
+    loss = Loss.zero_one(classes) if loss is None else loss
+    found = Predictive.from_probabilities(table, classes=classes).decide(loss)
+    realised = loss.matrix(classes)[found["risk"].argmin("action"), codes]
+    # Cases of equal expected loss go together, since no threshold can part them.
+    cases = pd.DataFrame({"realised": realised, "expected": found["expected_loss"], "count": 1})
+    kept = cases.groupby(found["expected_loss"].to_numpy()).sum().cumsum()
+    kept = kept[kept["count"] >= len(codes) / 20]  # a mean of the last few is noise
+    ax, entries, rate = one_axes(ax), [], 1 - kept["count"] / len(codes)
+    for name, dashes in (("realised", "-"), ("expected", "--")):
+        entries.append((ax.plot(rate, kept[name] / kept["count"], color=INK, ls=dashes)[0], name))
+    ax.set(xlim=(0, 1), ylim=(min(0, realised.min()), None))
+    name_axes(ax, "share of cases rejected", "mean loss on the cases kept")
+    legend(ax, entries, beside=False)
+    return ax
+
+
+def _cases(y: Any, probability: Any) -> tuple[Array, Array, Array]:
+    if not isinstance(probability, Predictive):
+        probability = Predictive.from_probabilities(probability)
+    codes = known_codes(read_labels(y, probability.cases), probability.classes)
+    return probability.classes, codes, probability.probabilities().to_numpy()
+
+
+def _spaced(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,80 @@
+"""Colours, axes and text that all the pictures share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import cycle
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayesmodels.data.arrays import Array
+from bayesmodels.decision import Loss
+from bayesmodels.errors import InputError
+
+# Okabe and Ito's palette. Markers differ too, for print and for more classes than colours.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
+MARKERS = "o^sDvPX<>*"
+INK, GREY = "#222222", "#888888"
+_NEUTRALS = ("#777777", "#111111", "#BBBBBB")
+
+
+def class_styles(classes: Iterable[Any]) -> dict[Any, tuple[str, str]]:
+    """Give each class a colour and marker, by its sorted place and so whatever the order given."""
+    ordered = sorted(
+        np.asarray(classes).tolist(), key=lambda label: (isinstance(label, str), label)
+    )
+    return dict(zip(ordered, zip(cycle(PALETTE), cycle(MARKERS)), strict=False))
+
+
+def action_colours(loss: Loss) -> list[str]:
+    """Colour an action as the one class that it suits best, and any other, such as reject, grey."""
+    styles, neutrals, suited = class_styles(loss.classes), cycle(_NEUTRALS), loss.costs.argmin(0)
+    owners = (loss.classes[suited == at].tolist() for at in range(len(loss.actions)))
+    return [styles[own[0]][0] if len(own) == 1 else next(neutrals) for own in owners]
+
+
+def one_axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
+    """Return `ax`, or the Axes of a new figure."""
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def several_axes(
+    ax: Any, rows: int, columns: int, size: tuple[float, float], **share: Any
+) -> Array:
+    """Return `ax` as a flat array, or the Axes of a new figure."""
+    if ax is None:
+        ax = plt.subplots(rows, columns, figsize=size, layout="constrained", **share)[1]
+    axes = np.ravel(ax)
+    if len(axes) != rows * columns:
+        raise InputError(f"This picture needs {rows * columns} Axes in ax, not {len(axes)}.")
+    return axes
+
+
+def name_axes(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> None:
+    """Write labels as plain text, even if they hold dollar signs."""
+    for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
+        if text is not None:
+            write(str(text), parse_math=False)  # type: ignore[operator]
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], *, beside: bool = True) -> None:
+    """Show (handle, name) pairs as plain text, by default outside so that they hide no data."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {}
+    handles, names = [handle for handle, _ in entries], [str(name) for _, name in entries]
+    for text in ax.legend(handles, names, frameon=False, fontsize="small", **place).get_texts():
+        text.set_parse_math(False)
+
+
+def log_sizes(ax: Axes, sizes: Iterable[int]) -> None:
+    """Put sample sizes on a log scale, marked at the sizes themselves."""
+    ticks = sorted(set(sizes))
+    ax.set_xscale("log")
+    ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+    ax.set_xticks([], minor=True)

@@ -1,0 +1,125 @@
+"""A classifier seen through one or two features, with the rest left missing."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayesmodels.data.arrays import Array
+from bayesmodels.data.labels import known_codes, read_labels
+from bayesmodels.data.tables import Columns, as_input, read_table
+from bayesmodels.decision import Predictive
+from bayesmodels.errors import BayesModelsWarning, InputError, listing
+from bayesmodels.plots.style import class_styles, name_axes
+
+_MARGIN, _REACH = 0.12, 3.5
+
+
+class View:
+    """The chosen features of a fitted estimator, any rows to show, and the range to cover."""
+
+    def __init__(self, estimator: Any, X: Any, y: Any, features: Any, count: int) -> None:
+        if not hasattr(estimator, "n_features_in_"):
+            raise InputError(f"Pass a fitted estimator, not {estimator!r}.")
+        self.estimator, self.columns = estimator, _columns_of(estimator)
+        self.at = _chosen(self.columns, features, count)
+        self.rows = self.codes = None
+        if X is not None:
+            table = read_table(X, self.columns)
+            self.rows = table.values[:, self.at]
+            if y is not None:
+                self.codes = known_codes(read_labels(y, table.index), estimator.classes_)
+        self.limits = self._limits()
+
+    @property
+    def names(self) -> list[Any]:
+        """The chosen features' names."""
+        names = [self.columns.names[at] for at in self.at]
+        return names if self.columns.named else [f"feature {name}" for name in names]
+
+    def grid(self, steps: int) -> tuple[Array, ...]:
+        """Return each chosen feature's values over an even grid."""
+        return tuple(np.meshgrid(*(np.linspace(*limits, steps) for limits in self.limits)))
+
+    def cases(self, grid: tuple[Array, ...]) -> pd.DataFrame | Array:
+        """Return a grid as cases, with NaN for the other features."""
+        values = np.full((grid[0].size, len(self.columns)), np.nan)
+        values[:, self.at] = np.column_stack([axis.ravel() for axis in grid])
+        return as_input(values, self.columns)
+
+    def predictive(self, grid: tuple[Array, ...], estimator: Any = None) -> Predictive:
+        """Return the predictive over a grid, of this view's estimator or another."""
+        return Predictive.from_estimator(estimator or self.estimator, self.cases(grid))
+
+    def moments(self) -> tuple[Array, Array] | None:
+        """Return Gaussian classes' means and covariances in the chosen features, if there are any."""
+        if not hasattr(self.estimator, "covariances_"):
+            return None
+        covariances = self.estimator.covariances_[:, self.at][:, :, self.at]
+        return self.estimator.means_[:, self.at], covariances
+
+    def frame(self, ax: Axes, *, edge: str = "white", size: float = 20) -> list[tuple[Any, Any]]:
+        """Draw the rows over two features, fix the limits, and return the legend's entries."""
+        entries, styles = [], class_styles(self.estimator.classes_)
+        if self.rows is not None and self.codes is None:
+            ax.scatter(*self.rows.T, s=size, color="black", edgecolors=edge, linewidths=0.5)
+        elif self.rows is not None:
+            for k, label in enumerate(self.estimator.classes_.tolist()):
+                colour, marker = styles[label]
+                own = self.rows[self.codes == k].T
+                look: dict[str, Any] = {"marker": marker, "edgecolors": edge, "linewidths": 0.5}
+                entries.append((ax.scatter(*own, s=size, color=colour, zorder=3, **look), label))
+        ax.set(xlim=self.limits[0], ylim=self.limits[1])
+        name_axes(ax, *self.names)
+        return entries
+
+    def _limits(self) -> Array:
+        if self.rows is not None and not np.isnan(self.rows).all(axis=0).any():
+            low, high = np.nanmin(self.rows, axis=0), np.nanmax(self.rows, axis=0)
+            if (high > low).all():
+                return np.column_stack(
+                    [low - _MARGIN * (high - low), high + _MARGIN * (high - low)]
+                )
+        moments = self.moments()
+        if moments is None or not np.isfinite(moments[1]).all():
+            raise InputError("Pass X, with rows that span the range to be drawn.")
+        reach = _REACH * np.sqrt(np.einsum("kdd->kd", moments[1]))
+        return np.column_stack([(moments[0] - reach).min(0), (moments[0] + reach).max(0)])
+
+
+@contextmanager
+def grid_warnings_hidden() -> Iterator[None]:
+    """Hide warnings about the corners of a grid, which are no cases of the user's."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(effective draws|density is zero)", BayesModelsWarning)
+        yield
+
+
+def _columns_of(estimator: Any) -> Columns:
+    if isinstance(own := getattr(estimator, "_columns", None), Columns):
+        return own
+    names = getattr(estimator, "feature_names_in_", range(estimator.n_features_in_))
+    return Columns(tuple(names), named=not isinstance(names, range))
+
+
+def _chosen(columns: Columns, features: Any, count: int) -> list[int]:
+    if features is None and len(columns) == count:
+        return list(range(count))
+    wanted = (
+        list(features) if np.iterable(features) and not isinstance(features, str) else [features]
+    )
+    places = dict(enumerate(range(len(columns)))) | {n: at for at, n in enumerate(columns.names)}
+    found = [places.get(feature, -1) for feature in wanted]
+    if len(set(found)) != count or len(found) != count or -1 in found:
+        argument = "feature=" if count == 1 else "features="
+        raise InputError(
+            f"This picture shows {count} feature(s). Pick from {listing(columns.names)} with "
+            f"{argument}; the rest are integrated out."
+        )
+    return found
