@@ -22,18 +22,15 @@ three_actions = two_actions.with_reject(0.6, name="refer")
 # With two actions, least risk is a likelihood-ratio test. Costs and priors only set its threshold.
 
 # %%
-X, y = truth.sample(5000, random_state=0)
+X, y = truth.sample(50_000, random_state=0)
 threshold = decision.likelihood_ratio_threshold(two_actions, prior)
 by_ratio = decision.likelihood_ratio_test(truth.explain(X)["log_likelihood"], two_actions, prior)
 agree = (by_ratio == truth.decide(X, two_actions)["decision"].values).mean()
-print(
-    f"Treat if p(x | ill) / p(x | well) > {threshold:.2f}. It agrees with least risk on {agree:.0%}."
-)
+print(f"Treat if p(x | ill) / p(x | well) > {threshold:.2f}, as least risk does for {agree:.0%}.")
 
 for loss in (two_actions, three_actions):
-    print(
-        f"\nRisk {bm.bayes_risk(truth, loss).value:.3f}:\n{bm.decision_regions(truth, loss).round(2)}"
-    )
+    print(f"\nRisk {bm.bayes_risk(truth, loss).value:.3f}:")
+    print(bm.decision_regions(truth, loss).round(2))
 
 # %%
 figure, axes = plt.subplot_mosaic(

@@ -39,7 +39,8 @@ for ax, shape in zip(bottom, ("spherical", "diagonal", "full"), strict=True):
     clf = bm.GaussianClassifier(covariance=shape, method="mle").fit(X, y)
     error = bm.expected_risk(clf, truth).value
     print(f"{shape:10} true error: {error:.3f}")
-    plots.decision_regions(clf, X, y, ax=ax).set_title(f"{shape}: true error {error:.1%}")
+    plots.decision_regions(clf, X, y, prob=0.75, ax=ax)
+    ax.set(title=f"{shape}: true error {error:.1%}", aspect="equal")
 for ax in bottom[:-1]:
     ax.get_legend().remove()
 Path("figures").mkdir(exist_ok=True)

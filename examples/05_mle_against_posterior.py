@@ -45,7 +45,7 @@ print(
 
 # %%
 figure, axes = plt.subplots(2, 2, figsize=(13, 8.5), layout="constrained")
-few = y[y != "first"].groupby(y).sample(7, random_state=0).index
+few = y.groupby(y).sample(6, random_state=0).index
 rows, labels = X.loc[few, ["alcohol", "hue"]], y[few]
 fits = [
     bm.GaussianClassifier(method=m, random_state=0).fit(rows, labels) for m in ("posterior", "mle")

@@ -44,7 +44,8 @@ print(found.assign(typicality=fits[3000].typicality(cases)).round(4))
 
 # %%
 figure, axes = plt.subplot_mosaic("abc;ddd", figsize=(11.5, 7), layout="constrained")
-plots.uncertainty_maps(fits[16], X[:16], y[:16], ax=[axes[name] for name in "abc"])
+vague = bm.GaussianClassifier(prior=bm.ReferencePrior(), random_state=0).fit(X[:16], y[:16])
+plots.uncertainty_maps(vague, X[:16], y[:16], ax=[axes[name] for name in "abc"])
 plots.uncertainty_by_size({n: fit.uncertainty(new) for n, fit in fits.items()}, ax=axes["d"])
 Path("figures").mkdir(exist_ok=True)
 figure.savefig("figures/06_epistemic_and_aleatoric.png", dpi=110)

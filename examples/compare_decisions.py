@@ -5,6 +5,9 @@
 # through PyMC, and sets their decisions side by side on the patients that were held out.
 
 # %%
+import textwrap
+import warnings
+
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
@@ -40,7 +43,10 @@ print("\nArviZ summary. 'unbiased' is the MLE's variance times n / (n - 1):")
 print(fits["posterior"].summary().drop(columns=["mcse_mean", "ess_tail"]))
 
 # %%
-decisions = {name: bm.to_frame(fit.decide(X_test, loss)) for name, fit in fits.items()}
+with warnings.catch_warnings(record=True) as caught:
+    decisions = {name: bm.to_frame(fit.decide(X_test, loss)) for name, fit in fits.items()}
+for warning in caught:  # a few patients lie so far out that few draws bear on them
+    print("\n" + textwrap.fill(f"Note: {warning.message}", 100))
 costs = loss.to_frame().stack()
 print(f"\nMean loss on {len(X_test)} held-out cases:")
 for name, frame in decisions.items():
@@ -50,7 +56,7 @@ for name, frame in decisions.items():
 cases = pd.concat(decisions, axis=1).loc[:, (slice(None), ["decision", "probability_malignant"])]
 differ = decisions["mle"]["decision"] != decisions["posterior"]["decision"]
 print(f"\nThey act differently on {differ.sum()} cases. The first few:")
-print(cases[differ].assign(truth=y_test).head(8))
+print(cases[differ].set_index(y_test[differ].rename("truth"), append=True).head(8))
 
 # %%
 exact = bm.to_frame(bm.GaussianClassifier().fit(X_train, y_train).decide(X_test, loss))

@@ -68,6 +68,12 @@ def test_the_default_is_silent_repeatable_and_parallel(capfd):
     )
 
 
+def test_a_long_run_shows_its_progress(capsys, monkeypatch):
+    monkeypatch.setattr("bayesmodels.evaluation.compare._SECONDS_BEFORE_BAR", 0)
+    bm.compare(X, y, models=MODELS, cv=2)
+    assert "0/10" in capsys.readouterr().err
+
+
 def test_verdicts_tell_a_real_difference_from_none():
     models = {"guess": DummyClassifier(), "ours": gaussian(), "again": gaussian()}
     found = bm.compare(*make(gap=4), models=models, random_state=0).differences
@@ -75,8 +81,8 @@ def test_verdicts_tell_a_real_difference_from_none():
     assert verdicts == ["ours is better", "again is better", "within noise"]
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_equally_good_models_seldom_get_a_verdict(grouped):
+@pytest.mark.parametrize(("grouped", "sizes"), [(False, None), (False, [10]), (True, None)])
+def test_equally_good_models_seldom_get_a_verdict(grouped, sizes):
     rng, models, false = np.random.default_rng(0), {"a": on_column(0), "b": on_column(1)}, 0
     groups = np.arange(200) // 10 if grouped else None
     for _ in range(30):
@@ -86,7 +92,13 @@ def test_equally_good_models_seldom_get_a_verdict(grouped):
         )
         cv = GroupShuffleSplit(1, test_size=0.5, random_state=0) if grouped else 3
         found = bm.compare(
-            noise + labels[:, None], labels, models=models, cv=cv, groups=groups, random_state=rng
+            noise + labels[:, None],
+            labels,
+            models=models,
+            cv=cv,
+            groups=groups,
+            train_sizes=sizes,
+            random_state=rng,
         )
         false += found.differences["verdict"][0] != "within noise"
     assert false <= 6  # at a true rate of 5%, more has a chance of 1 in 1,700
@@ -144,7 +156,7 @@ def test_a_warning_about_the_data_is_given_once():
         ({"cv": [(np.arange(80), np.arange(70, 100))]}, "its own training rows"),
         ({"train_sizes": [500]}, "from 2 to 80"),
         ({"groups": [1, 2]}, "100 rows but groups has 2"),
-        ({"loss": bm.Loss.zero_one("ab".split())}, "spelling"),
+        ({"loss": bm.Loss.zero_one(["ab"])}, "spelling"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):

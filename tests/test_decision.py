@@ -220,12 +220,18 @@ def test_estimators_keep_their_draws_through_pipelines_and_searches():
 
 
 @pytest.mark.parametrize(
-    "index", [pd.Index([*"aab"]), pd.MultiIndex.from_tuples([(1, "x"), (1, "y"), (2, "x")])]
+    "index",
+    [
+        pd.Index([*"aab"]),
+        pd.date_range("2024", periods=3, name="day"),
+        pd.MultiIndex.from_tuples([(1, "x"), (1, "y"), (2, "x")]),
+    ],
 )
 def test_to_frame_has_one_row_per_case_under_its_index(index):
     X, y = make()
     frame = bm.to_frame(gaussian().fit(X, y).decide(pd.DataFrame(X[:3], index=index), TRIAGE))
     assert frame.index.tolist() == index.tolist()
+    assert frame.index.name == index.name
     assert frame.columns.tolist() == [
         "decision", "expected_loss", "margin", "margin_mcse", "risk_treat", "risk_discharge",
         "risk_refer", "probability_0", "probability_1",

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from support import Oracle, draws_dataset, every_shape, flat_draws, gaussian, make, normal_logs
+from threadpoolctl import threadpool_limits
 
 import bayesmodels as bm
 
@@ -229,7 +230,8 @@ def test_blocked_fast_paths_equal_plain_loops(gap):
     # Means near 1e9 are themselves rounded to 1e-7.
     tolerance = 1e-11 if gap == 1 else 1e-5
     expected = softmax(Oracle(X, y, "full", False, None).log_predictive(cases), axis=1)
-    np.testing.assert_allclose(clf.predict_proba(cases), expected, atol=tolerance)
+    with threadpool_limits(2):
+        np.testing.assert_allclose(clf.predict_proba(cases), expected, atol=tolerance)
 
     weight, mu, cov = flat_draws(clf.posterior_)
     general = bm.GaussianClassifier.from_posterior(draws_dataset(weight, mu, cov))

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 from sklearn.base import clone
@@ -60,19 +61,20 @@ def test_probabilities_come_from_the_nuts_draws(tmp_path):
     weight, mu, cov = flat_draws(clf.posterior_)
     expected = [softmax(logsumexp(np.log(weight) + normal_logs(x, mu, cov), axis=0)) for x in X]
     np.testing.assert_allclose(clf.predict_proba(X), expected, atol=1e-11)
-    found, exact = clf.decide(X, TRIAGE), gaussian().fit(X, y).decide(X, TRIAGE)
-    close = exact["expected_loss"] > 0.1  # elsewhere the draws' errors are far from normal
+    path = np.linspace(*clf.means_, 200)
+    exact = gaussian().fit(X, y).decide(path, TRIAGE)
+    close = exact["expected_loss"].to_numpy() > 0.1  # elsewhere the errors are far from normal
+    found = clf.decide(path[close], TRIAGE)
     assert close.sum() > 10
-    assert (abs(found["margin"] - exact["margin"]) < 5 * found["margin_mcse"])[close].all()
+    assert (abs(found["margin"] - exact["margin"].values[close]) < 5 * found["margin_mcse"]).all()
     assert_survives_saving(clf, tmp_path / "model.nc")
 
 
 def test_refits_swap_data_safely_across_threads(monkeypatch):
     template = gaussian(engine="pymc")
     sets = [
-        (X * scale + scale**2, np.array(names)[y])
-        for scale, names in [(1, "ab"), (50, "cd")]
-        for names in [list(names)]
+        (X, y == 1),
+        (pd.DataFrame(X * 50 + 2500, columns=["a", 2, "$/"]), np.array([*"cd"])[y]),
     ]
     alone = [clone(template).fit(*rows).posterior_ for rows in sets]
     monkeypatch.setattr(stacks.load("nutpie"), "compile_pymc_model", None)  # a call would fail
@@ -129,7 +131,7 @@ def test_a_large_fit_is_announced_before_it_starts(monkeypatch):
 
 def test_lkj_prior_agrees_with_the_data_when_they_are_ample():
     X, y = make((3000, 3000), 3)
-    clf = gaussian(prior=bm.LKJPrior()).fit(X * 1e6, y)
+    clf = gaussian(prior=bm.LKJPrior()).fit(pd.DataFrame(X * 1e6, columns=["a", 2, "$/"]), y == 1)
     table = clf.summary()
     assert clf.engine_ == "pymc"
     assert (abs(table["mean"] - table["mle"]) < 0.3 * table["sd"]).all()

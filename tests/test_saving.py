@@ -68,6 +68,12 @@ def test_files_of_every_release_still_open(file):
         assert model.summary().notna().any(axis=1).all()
 
 
+@pytest.mark.parametrize("template", [bm.GaussianDensity(), bm.KernelDensity()], ids=name_of)
+def test_a_density_saves_too(template, path):
+    template.fit(X).save(path)
+    np.testing.assert_array_equal(bm.load(path).score_samples(X), template.score_samples(X))
+
+
 def test_there_is_a_fixture_for_each_kind_of_classifier():
     kinds = {name_of(bm.load(file)) for file in FOLDER.glob("v1/*.nc")}
     assert kinds == set(map(name_of, classifiers()))

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -81,6 +82,14 @@ def test_pickle_and_display_need_no_pymc_model():
     assert pickle.loads(pickle.dumps(clf)).posterior_.equals(clf.posterior_)
     with pytest.raises(NotFittedError):
         gaussian().summary()
+
+
+def test_the_default_prior_can_be_tuned_and_names_stay_text():
+    clf = gaussian().set_params(prior__strength=7)
+    clf.fit(pd.DataFrame(X, columns=["<b>", "c"]), np.array(["<i>", "d"])[y])
+    assert clf.prior_.strength == 7
+    assert "<b>" not in clf._repr_html_()
+    assert "<i>" not in clf._repr_html_()
 
 
 def test_later_arguments_do_not_change_a_fit():

@@ -19,7 +19,8 @@ def labelled(variables: dict[str, Any], index: pd.Index, **names: Array) -> xr.D
         for name, value in variables.items()
     }
     if not isinstance(index, pd.MultiIndex):
-        return xr.Dataset(data, {"obs": ("obs", index), **names})
+        attributes = {} if index.name is None else {"index_name": index.name}
+        return xr.Dataset(data, {"obs": ("obs", index.rename("obs"), attributes), **names})
     if {*index.names} & {"obs", *data, *names}:
         index = index.set_names([f"obs_{name}" for name in index.names])
     cases = xr.Coordinates.from_pandas_multiindex(index, "obs")
@@ -72,5 +73,7 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         values = variable.transpose(..., "obs").to_numpy()
         names += [f"{name}_{key}" for key in result[across[0]].values] if across else [name]
         columns += list(values) if across else [values]
-    frame = pd.DataFrame(dict(enumerate(columns)), index=result.indexes["obs"])
-    return frame.set_axis(names, axis=1)
+    index = result.indexes["obs"]
+    if index.nlevels == 1:
+        index = index.rename(result["obs"].attrs.get("index_name"))
+    return pd.DataFrame(dict(enumerate(columns)), index).set_axis(names, axis=1)

@@ -28,6 +28,16 @@ class Estimator(BaseEstimator):
 
     _columns: Columns
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one netCDF file, for `bayesmodels.load`.
+
+        The file holds no pickle. An old file at `path` stays whole until the new one is complete.
+        """
+        from bayesmodels.estimators.saving import save  # which imports every estimator
+
+        self._require_fit()
+        save(self, path)
+
     def _commit(self, columns: Columns, **fitted: Any) -> None:
         """Replace the fitted state. It comes last in `fit`, so that a failure changes nothing."""
         self.__dict__.pop("feature_names_in_", None)
@@ -171,16 +181,6 @@ class Classifier(ClassifierMixin, Estimator, ABC):
         table = self._read(X)
         prior, *logs = self._bayes_terms(table.values, self._weights(class_prior, self.classes_))
         return explanation(safe_log(prior), logs[0], logs[1], table.index, self.classes_)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one netCDF file, for `bayesmodels.load`.
-
-        The file holds no pickle. An old file at `path` stays whole until the new one is complete.
-        """
-        from bayesmodels.estimators.saving import save  # which imports every classifier
-
-        self._require_fit()
-        save(self, path)
 
     def _probabilities(self, table: Table) -> Array:
         return np.exp(self._predictive(table, None)._log_probabilities())

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from bayesmodels.data import partitions
 from bayesmodels.data.arguments import check_number, is_auto
@@ -32,6 +32,7 @@ from bayesmodels.priors import ConjugatePrior, Prior
 class GaussianEstimator(Estimator):
     """A Gaussian model for each of one or more classes."""
 
+    prior: Prior | None
     # A fit; or, between batches that allow none yet, their tally and the reason.
     _state: Fit | tuple[Tally, str]
 
@@ -203,6 +204,22 @@ class GaussianEstimator(Estimator):
             return [", ".join(parts), "parameters: given"]
         lines = [", ".join(parts), f"method: {settings.method}", f"engine: {settings.engine}"]
         return lines + [f"prior: {_describe(settings.prior)}"] * (settings.prior is not None)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. ``prior__strength`` and the like also reach the default prior."""
+        if self.prior is None and any(name.startswith("prior__") for name in params):
+            params = {"prior": ConjugatePrior(), **params}
+        return super().set_params(**params)
+
+    # scikit-learn reads every property to list or display an estimator. These two spare a notebook
+    # from importing PyMC and making draws.
+    def __dir__(self) -> list[str]:
+        return list(object.__dir__(self))
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
+        shown, names = BaseEstimator(), (*vars(self), "engine_", "prior_", "temperature_")
+        vars(shown).update({name: getattr(self, name) for name in names if hasattr(self, name)})
+        return shown._get_fitted_attr_html(doc_link)
 
     def __str__(self) -> str:
         if not isinstance(vars(self).get("_state"), Fit):

@@ -162,11 +162,8 @@ class Problem:
 
     def why_no_mle(self) -> str | None:
         """Say why the likelihood has no maximum, or return `None`."""
-        names, shape, shared = (
-            (self.tally.classes, self.features),
-            self.settings.shape,
-            self.settings.shared,
-        )
+        shape, shared = self.settings.shape, self.settings.shared
+        names = self.tally.classes, self.features
         if self.rows is not None and has_nan(self.rows.values):
             together = guides.observed_together(self.rows, len(self.tally.classes))
             complete = self.rows.complete().counts(len(self.tally.classes))

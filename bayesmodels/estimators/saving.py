@@ -1,4 +1,4 @@
-"""What each kind of classifier saves. docs/saved-models.md describes the format.
+"""What each kind of estimator saves. docs/saved-models.md describes the format.
 
 The names here are the format. Changing one needs a new `FORMAT_VERSION` and a migration.
 """
@@ -69,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    The fitted classifier
+    The fitted estimator
         It gives the same probabilities, decisions, uncertainty and summary as before.
 
     Raises

@@ -23,6 +23,7 @@ from bayesmodels.evaluation.comparison import RESERVED_NAMES, Comparison, Outcom
 from bayesmodels.evaluation.scoring import probabilities_of
 from bayesmodels.evaluation.splits import Split, make_splits
 
+_SECONDS_BEFORE_BAR = 2
 _DEFAULT_MODELS: dict[str, dict[str, Any]] = {
     "mle": {"method": "mle"},
     "unbiased": {"method": "unbiased"},
@@ -97,7 +98,7 @@ def compare(
 
     tasks = (delayed(_run)(models, X, classes, codes, split) for split in splits)
     finished = Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
-    delay = 2 if is_interactive() else 15  # seconds; a log wants a bar less than a person does
+    delay = _SECONDS_BEFORE_BAR * (1 if is_interactive() else 8)  # a log wants one less
     shown = tqdm(finished, "compare", len(splits), leave=False, unit="split", delay=delay)
     outcomes = [outcome for some in shown for outcome in some]
     if all(outcome.probability is None for outcome in outcomes):

@@ -17,7 +17,7 @@ from bayesmodels.data.arrays import EPSILON, Array
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.risk import choose, regrets
 from bayesmodels.errors import InputError, listing
-from bayesmodels.evaluation.splits import Split
+from bayesmodels.evaluation.splits import Split, paired_error
 
 RESERVED_NAMES = {"split", "train_size", "true_class"}
 METRICS = ("loss", "log_loss", "brier", "error_rate")
@@ -246,29 +246,6 @@ class Comparison:
 
     def _unsized(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame if self._sized else frame.drop(columns="train_size")
-
-
-def paired_error(gaps: Array, splits: list[Split], groups: Array) -> tuple[float, int]:
-    """Return the standard error of the mean of per-case gaps, and its degrees of freedom.
-
-    Splits share training rows, so the variance of their mean falls only to the share test / train
-    of one split's. A few splits can also agree by chance, so the error is never less than that
-    from the test cases alone, each group of which counts once.
-    """
-    tested = np.concatenate([split.test for split in splits])
-    members = np.unique(groups[tested], return_inverse=True)[1]
-    dof = int(members.max())
-    if dof == 0:
-        return np.nan, 1
-    totals = np.bincount(members, gaps - gaps.mean())
-    variance = (totals @ totals) / len(gaps) ** 2 * (dof + 1) / dof
-    if len(splits) > 1:
-        sizes = np.array([len(split.test) for split in splits])
-        means = np.add.reduceat(gaps, sizes.cumsum() - sizes) / sizes
-        overlap = np.mean([split.overlap for split in splits])
-        variance = max(variance, means.var(ddof=1) * (1 / len(splits) + overlap))
-        dof = min(dof, len(splits) - 1)
-    return float(np.sqrt(variance)), dof
 
 
 def _complete(run: list[Outcome]) -> bool:

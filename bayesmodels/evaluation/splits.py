@@ -1,4 +1,4 @@
-"""The training and test rows that every model in a comparison gets."""
+"""The rows that every model in a comparison gets, and the error of a mean over such splits."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _FOLDS, _REPEATS = 5, 5
 
 
 class Split(NamedTuple):
-    """Row positions. `overlap` is the test size over the size of the whole training fold."""
+    """Row positions. `train` may be only a part of the `fold_size` rows that were not tested."""
 
     number: int
     train_size: int | None
     train: Array
     test: Array
-    overlap: float
+    fold_size: int
 
 
 def make_splits(
@@ -44,7 +44,7 @@ def make_splits(
         order = train[_stratified_order(codes[train], rng)]
         for size in sizes:
             some = train if size is None else np.sort(order[:size])
-            splits.append(Split(number, size, some, test, len(test) / len(train)))
+            splits.append(Split(number, size, some, test, len(train)))
     return splits
 
 
@@ -114,3 +114,26 @@ def _stratified_order(codes: Array, rng: np.random.Generator) -> Array:
         rank = rng.permutation(np.count_nonzero(codes == k))
         place[codes == k] = np.where(rank == 0, 0, (rank + rng.random()) / len(rank))
     return np.argsort(place, kind="stable")
+
+
+def paired_error(gaps: Array, splits: list[Split], groups: Array) -> tuple[float, int]:
+    """Return the standard error of the mean of per-case gaps, and its degrees of freedom.
+
+    Splits share their rows, so the variance of their mean falls only to the share test / train of
+    one split's (Nadeau and Bengio). Small subsets of the training folds share little, which leaves
+    just the variance due to the test cases, each group of which counts once. That is also a floor,
+    since a few splits can agree by chance.
+    """
+    members = np.unique(groups[np.concatenate([s.test for s in splits])], return_inverse=True)[1]
+    dof = int(members.max())
+    if dof == 0:
+        return np.nan, 1
+    totals = np.bincount(members, gaps - gaps.mean())
+    of_cases = (totals @ totals) / len(gaps) ** 2 * (dof + 1) / dof
+    if len(splits) == 1:
+        return float(np.sqrt(of_cases)), dof
+    tested, trained, folds = np.array([(len(s.test), len(s.train), s.fold_size) for s in splits]).T
+    between = (np.add.reduceat(gaps, tested.cumsum() - tested) / tested).var(ddof=1)
+    used = (trained / folds).mean()
+    shared = used * between * (tested / folds).mean() + (1 - used) * of_cases
+    return float(np.sqrt(max(between / len(splits) + shared, of_cases))), min(dof, len(splits) - 1)

@@ -116,6 +116,9 @@ class Graph:
         # compile them. Our own priors keep within their bounds, so their checks go too.
         self.model.check_bounds = self._custom
         compiled = load("nutpie").compile_pymc_model(self.model, var_names=[])
+        # Only the raw draws are read, and nutpie fails on some kinds of label, so it gets none.
+        plain = {dim: list(range(len(names))) for dim, names in compiled.coords.items()}
+        compiled = dataclasses.replace(compiled, _coords=plain)
         if self._custom:
             return compiled
         size = self.size  # PyMC's own start would remember the first data set

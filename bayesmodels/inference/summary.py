@@ -50,7 +50,7 @@ def posterior_columns(variables: Variables, chains: int, prob: float) -> dict[st
     """Return ArviZ's summary of draws, in the order of `parameter_index`."""
     values = _flatten([value for _, value in variables.values()], chains)
     constant = np.ptp(values, axis=(0, 1)) == 0
-    # Offsets and units cannot upset ArviZ once every parameter is standardised.
+    # ArviZ takes a parameter in tiny units for a constant, except where it works on ranks.
     centre = values[0, 0] + (values - values[0, 0]).mean(axis=(0, 1))
     scale = np.where(constant, 1, np.abs(values - centre).max(axis=(0, 1)))
     standard = (values - centre) / scale
@@ -62,7 +62,7 @@ def posterior_columns(variables: Variables, chains: int, prob: float) -> dict[st
         "hdi_low": low["value"].to_numpy(),
         "hdi_high": high["value"].to_numpy(),
         "mcse_mean": scale * _where_varying(arviz.mcse, standard, method="mean"),
-        **_convergence(standard),
+        **_convergence(values),
     }
 
 

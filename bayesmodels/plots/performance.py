@@ -134,8 +134,8 @@ def reliability(y: Any, probability: Any, *, bins: int = 8, ax: Axes | None = No
         means, (colour, marker) = groups.mean(), styles[classes.tolist()[k]]
         entries.append((ax.plot(means["given"], means["seen"], color=colour, lw=1)[0], classes[k]))
         areas = 10 + 300 * groups.size() / len(codes)
-        ax.scatter(means["given"], means["seen"], areas, color=colour, marker=marker, clip_on=False)
-    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+        ax.scatter(means["given"], means["seen"], areas, color=colour, marker=marker, alpha=0.7)
+    ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06), aspect="equal")
     name_axes(ax, "probability given", "share observed")
     legend(ax, entries)
     return ax

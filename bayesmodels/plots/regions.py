@@ -143,7 +143,7 @@ def uncertainty_maps(
     for panel, part in zip(axes, ("total", "aleatoric", "epistemic"), strict=True):
         values = split[part].to_numpy().reshape(grid[0].shape)
         image = panel.pcolormesh(*grid, values, shading="gouraud", rasterized=True, **scale)
-        entries = view.frame(panel, size=16)
+        entries = view.frame(panel)
         name_axes(panel, y=None if panel is axes[0] else "", title=part)
     if entries:
         legend(axes[0], entries, beside=False)

@@ -70,12 +70,13 @@ def bayes_theorem(
     errs = np.isin(action, costs.argmin(axis=0))[:, None] & (costs[action] > costs.min(axis=0))
 
     axes = top, middle, bottom = several_axes(ax, 3, 1, (7.5, 7), sharex=True)
-    styles, lines = class_styles(classifier.classes_), []
+    styles, lines, errors = class_styles(classifier.classes_), [], []
     for k, label in enumerate(classifier.classes_.tolist()):
         colour = styles[label][0]
         lines.append((top.plot(x, likelihood[:, k], color=colour)[0], label))
         middle.plot(x, joint[:, k], color=colour)
-        middle.fill_between(x, joint[:, k], where=errs[:, k], color=colour, alpha=0.45, lw=0)
+        area = middle.fill_between(x, joint[:, k], where=errs[:, k], color=colour, alpha=0.45, lw=0)
+        errors.append((area, f"errors on {label}"))
         bottom.plot(x, terms["probability"][:, k], color=colour)
         if bands is not None:
             bottom.fill_between(
@@ -85,7 +86,7 @@ def bayes_theorem(
     zones = _mark_actions(middle, bottom, x, action, loss)
     legend(top, lines)
     threshold = Line2D([], [], color=INK, ls="--", lw=1)
-    legend(middle, [(Patch(color=GREY, alpha=0.45), "errors"), (threshold, "threshold")])
+    legend(middle, [*errors, (threshold, "threshold")])
     legend(
         bottom, zones + [(Patch(color=GREY, alpha=0.2), f"{prob:.0%} band")] * (bands is not None)
     )

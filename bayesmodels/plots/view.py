@@ -58,13 +58,13 @@ class View:
         return Predictive.from_estimator(estimator or self.estimator, self.cases(grid))
 
     def moments(self) -> tuple[Array, Array] | None:
-        """Return Gaussian classes' means and covariances in the chosen features, if there are any."""
+        """Return the means and covariances in the chosen features, if the classes are Gaussian."""
         if not hasattr(self.estimator, "covariances_"):
             return None
         covariances = self.estimator.covariances_[:, self.at][:, :, self.at]
         return self.estimator.means_[:, self.at], covariances
 
-    def frame(self, ax: Axes, *, edge: str = "white", size: float = 20) -> list[tuple[Any, Any]]:
+    def frame(self, ax: Axes, *, edge: str = "white", size: float = 30) -> list[tuple[Any, Any]]:
         """Draw the rows over two features, fix the limits, and return the legend's entries."""
         entries, styles = [], class_styles(self.estimator.classes_)
         if self.rows is not None and self.codes is None:

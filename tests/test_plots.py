@@ -1,0 +1,133 @@
+"""The pictures draw the right numbers, keep users' text, and change no global style."""
+
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+from support import gaussian, make
+
+import bayesmodels as bm
+from bayesmodels import plots
+
+# As mathematics, each of these would fail to parse.
+NAMES, LABELS = ["$a^^b$", "<c>", "d"], np.array(["$\\no$", "_yes"])
+X, codes = make((25, 25), 3)
+X, y = pd.DataFrame(X, columns=NAMES), LABELS[codes]
+LOSS = bm.Loss.zero_one(LABELS).with_reject(0.2, name="$\\pass$")
+CLF, MLE = gaussian(draws=50).fit(X, y), gaussian(method="mle").fit(X, y)
+
+
+def comparison():
+    models = {NAMES[0]: CLF, "mle": MLE}
+    return bm.compare(X, y, LOSS, models=models, cv=2, train_sizes=[4, 20], random_state=0)
+
+
+PICTURES = {
+    "bayes_theorem": (3, lambda ax: plots.bayes_theorem(CLF, LOSS, feature=NAMES[0], ax=ax)),
+    "decision_regions": (
+        1,
+        lambda ax: plots.decision_regions(CLF, X, y, LOSS, features=NAMES[:2], ax=ax),
+    ),
+    "boundary_fan": (
+        1,
+        lambda ax: plots.boundary_fan(CLF, MLE, X, y, features=[0, 2], n_draws=3, ax=ax),
+    ),
+    "uncertainty_maps": (3, lambda ax: plots.uncertainty_maps(CLF, X, y, features=[0, 1], ax=ax)),
+    "uncertainty_by_size": (
+        1,
+        lambda ax: plots.uncertainty_by_size({50: CLF.uncertainty(X)}, ax=ax),
+    ),
+    "variance_posterior": (
+        1,
+        lambda ax: plots.variance_posterior(CLF, label=LABELS[0], feature=NAMES[0], ax=ax),
+    ),
+    "bias_study": (
+        3,
+        lambda ax: plots.bias_study(bm.bias_study(repeats=50, random_state=0), ax=ax),
+    ),
+    "differences": (1, lambda ax: plots.differences(comparison(), baseline="mle", ax=ax)),
+    "learning_curves": (1, lambda ax: plots.learning_curves(comparison(), ax=ax)),
+    "reliability": (1, lambda ax: plots.reliability(y, CLF.predictive(X), ax=ax)),
+    "reject_curve": (1, lambda ax: plots.reject_curve(y, CLF.predictive(X), ax=ax)),
+    "roc": (1, lambda ax: plots.roc(bm.roc(y, X["d"]), ax=ax)),
+    "smoothing": (
+        2,
+        lambda ax: plots.smoothing(
+            dict.fromkeys(LABELS, bm.KernelDensity().fit(X)), X, feature=0, ax=ax
+        ),
+    ),
+    "fisher_and_pca": (
+        3,
+        lambda ax: plots.fisher_and_pca(bm.FisherDiscriminant().fit(X, y), X, y, ax=ax),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_a_picture_draws_on_the_axes_given_or_on_new_ones(name):
+    count, draw = PICTURES[name]
+    before = dict(plt.rcParams)
+    figure, ax = plt.subplots(1, count)
+    assert list(np.ravel(draw(ax))) == list(np.ravel(ax))
+    assert plt.get_fignums() == [figure.number]
+    own = np.ravel(draw(None))
+    own[0].figure.savefig(io.BytesIO())
+    assert all(panel.has_data() for panel in own)
+    assert dict(plt.rcParams) == before
+
+
+def test_names_appear_as_given():
+    ax = plots.decision_regions(CLF, X, y, LOSS, features=NAMES[:2])
+    assert {*NAMES[:2], *LABELS, "action: $\\pass$"} <= {
+        text.get_text() for text in ax.findobj(Text)
+    }
+
+
+def test_a_class_keeps_its_colour_whatever_the_order():
+    def colours(classes):
+        truth = bm.GaussianClassifier.from_parameters([0, 2], 1, "uniform", classes=classes)
+        return dict(
+            zip(
+                classes,
+                (to_hex(line.get_color()) for line in plots.bayes_theorem(truth)[0].lines),
+                strict=True,
+            )
+        )
+
+    assert colours(["a", "b"]) == colours(["b", "a"])
+
+
+def test_thresholds_and_curves_are_the_classifiers_own():
+    truth = bm.GaussianClassifier.from_parameters([0, 2], [1, 1], [0.7, 0.3])
+    loss = bm.Loss.zero_one([0, 1]).with_reject(0.2)
+    first, _, *thresholds = plots.bayes_theorem(truth, loss)[2].lines
+    expected = bm.decision_regions(truth, loss)["high"][:-1]
+    np.testing.assert_allclose([line.get_xdata()[0] for line in thresholds], expected, atol=0.01)
+    np.testing.assert_allclose(
+        first.get_ydata(), truth.predict_proba(first.get_xdata()[:, None])[:, 0]
+    )
+
+
+def test_other_features_are_integrated_out():
+    narrow = gaussian(method="mle").fit(X[NAMES[1:]], y)
+    images = [plots.decision_regions(clf, X, features=NAMES[1:]).images[0] for clf in (MLE, narrow)]
+    np.testing.assert_array_equal(*(image.get_array() for image in images))
+    with pytest.raises(bm.InputError, match="features="):
+        plots.decision_regions(MLE)
+
+
+def test_the_maps_share_one_scale():
+    axes = plots.uncertainty_maps(CLF, features=[0, 1])
+    total, aleatoric, epistemic = meshes = [ax.collections[0] for ax in axes]
+    assert len({mesh.get_clim() for mesh in meshes}) == 1
+    np.testing.assert_allclose(total.get_array(), aleatoric.get_array() + epistemic.get_array())
