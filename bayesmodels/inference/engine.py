@@ -116,8 +116,9 @@ def _run_nuts(sampler: Any, **options: Any) -> xr.Dataset:
     try:
         result = running.wait()
     except RuntimeError as error:
+        cause = " ".join(str(error).split("Stack backtrace")[0].split())
         raise FitError(
-            f"NUTS failed: {error} Check that the prior gives the data a finite density, with "
+            f"NUTS failed: {cause}. Check that the prior gives the data a finite density, with "
             "positive variances."
         ) from error
     except BaseException:

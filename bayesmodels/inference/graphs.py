@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
@@ -117,7 +118,7 @@ class Graph:
         self.model.check_bounds = self._custom
         compiled = load("nutpie").compile_pymc_model(self.model, var_names=[])
         # Only the raw draws are read, and nutpie fails on some kinds of label, so it gets none.
-        plain = {dim: list(range(len(names))) for dim, names in compiled.coords.items()}
+        plain = {dim: pd.Index(np.arange(len(names))) for dim, names in compiled.coords.items()}
         compiled = dataclasses.replace(compiled, _coords=plain)
         if self._custom:
             return compiled

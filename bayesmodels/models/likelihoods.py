@@ -14,8 +14,16 @@ from bayesmodels.models.parts import Context, Parameters
 def of_statistics(context: Context, parameters: Parameters) -> Tensor:
     """Return the normal likelihood from counts, means and scatters: its cost ignores the rows."""
     per_row = parameters.log_det - (parameters.offset**2).sum(axis=-1) / 2
-    spread = context.algebra.trace_of_whitened(parameters.whitener, context["scatter"])
-    return (context["count"] * per_row).sum() - spread / 2
+    return (context["count"] * per_row).sum() - _whitened_scatter(context, parameters) / 2
+
+
+def _whitened_scatter(context: Context, parameters: Parameters) -> Tensor:
+    """Return the sum of all whitened squares. From Bartlett's parts it compiles much sooner."""
+    if parameters.bartlett is None:
+        return context.algebra.trace_of_whitened(parameters.whitener, context["scatter"])
+    diagonal, below = parameters.bartlett
+    total = (context["scatter_diagonal"] * diagonal).sum()
+    return total if below is None else total + (context["scatter_below"] * below**2).sum()
 
 
 def of_rows(context: Context, parameters: Parameters, nu: Tensor | None) -> Tensor:

@@ -20,7 +20,8 @@ class Parameters(NamedTuple):
 
     A standardised row u of class k is white after ``whitener @ u - offset[k]``, and `log_det` (G,)
     is the whitener's log determinant up to a constant. `mu` (K, D) and the compact `root` (G, ...)
-    of the scale matrix are the same parameters in the user's units.
+    of the scale matrix are the same parameters in the user's units. `bartlett` holds the squared
+    diagonal and the other entries of the whitener, if it was assembled from those.
     """
 
     whitener: Tensor
@@ -28,6 +29,7 @@ class Parameters(NamedTuple):
     log_det: Tensor
     mu: Tensor
     root: Tensor
+    bartlett: tuple[Tensor, Tensor | None] | None = None
 
 
 class Context:

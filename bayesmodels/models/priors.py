@@ -85,7 +85,7 @@ def _from_bartlett(context: Context, diagonal: Tensor, below: Tensor | None) -> 
         offset = pm.Normal("mean_offset", centre, context["prior_sd_mean"], **sizes)
     root = algebra.product(context["to_user_units"], algebra.inverse(whitener))
     mu = context["sample_mean"] + algebra.apply(root, offset)
-    return Parameters(whitener, offset, log_det, mu, root)
+    return Parameters(whitener, offset, log_det, mu, root, (diagonal, below))
 
 
 def _correlation_root(context: Context) -> Tensor:

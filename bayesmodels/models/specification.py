@@ -96,6 +96,8 @@ class Specification:
             "count": statistics.count,
             "sample_mean": statistics.mean,
             "scatter": scatter,
+            "scatter_diagonal": shape.pool(scatter)[:, free],
+            "scatter_below": scatter[:, pair_rows],
             "basis": basis,
             "to_user_units": shape.inverse(basis),
             "prior_shape": (prior.wishart_dof[:, None] - steps) / 2,
