@@ -59,6 +59,11 @@ def is_interactive() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
+def without_mathjax(page: str) -> str:
+    """Stop a notebook from reading dollar signs in escaped HTML as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{page}</div>'
+
+
 def plain(value: Any) -> Any:
     """Return a NumPy scalar as the Python value, which prints without its type."""
     return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -86,10 +86,10 @@ def test_pickle_and_display_need_no_pymc_model():
 
 def test_the_default_prior_can_be_tuned_and_names_stay_text():
     clf = gaussian().set_params(prior__strength=7)
-    clf.fit(pd.DataFrame(X, columns=["<b>", "c"]), np.array(["<i>", "d"])[y])
+    clf.fit(pd.DataFrame(X, columns=["<mass>", "c"]), np.array(["<ill>", "d"])[y])
     assert clf.prior_.strength == 7
-    assert "<b>" not in clf._repr_html_()
-    assert "<i>" not in clf._repr_html_()
+    assert "<mass>" not in clf._repr_html_()
+    assert "<ill>" not in clf._repr_html_()
 
 
 def test_later_arguments_do_not_change_a_fit():

@@ -21,6 +21,7 @@ from bayesmodels.data.tables import Columns, Table, as_input, read_table
 from bayesmodels.decision import Loss, Predictive, to_frame
 from bayesmodels.decision.evidence import Evidence
 from bayesmodels.decision.results import explanation
+from bayesmodels.errors import without_mathjax
 
 
 class Estimator(BaseEstimator):
@@ -63,6 +64,9 @@ class Estimator(BaseEstimator):
 
     def _like_input(self, values: Array) -> Any:
         return as_input(values, self._columns)
+
+    def _html_repr(self) -> str:
+        return without_mathjax(super()._html_repr())
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_columns" in vars(self)

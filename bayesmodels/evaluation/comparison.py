@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from bayesmodels.data.arrays import EPSILON, Array
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.risk import choose, regrets
-from bayesmodels.errors import InputError, listing
+from bayesmodels.errors import InputError, listing, without_mathjax
 from bayesmodels.evaluation.splits import Split, paired_error
 
 RESERVED_NAMES = {"split", "train_size", "true_class"}
@@ -153,8 +153,7 @@ class Comparison:
             parts.append(f"<p>{html.escape(text)}</p>")
             if frame is not None:
                 parts.append(frame.to_html(float_format="{:.3g}".format, na_rep="-", escape=True))
-        # The classes stop a notebook from reading dollar signs in names as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return without_mathjax("".join(parts))
 
     def _sections(self) -> Iterator[tuple[str, pd.DataFrame | None]]:
         table, n_splits = self.table, len(next(iter(self._runs.values())))

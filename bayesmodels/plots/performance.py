@@ -163,7 +163,7 @@ def reject_curve(
     """
     classes, codes, table = _cases(y, probability)
     loss = Loss.zero_one(classes) if loss is None else loss
-    found = Predictive.from_probabilities(table, classes=classes).decide(loss)
+    found = Predictive.from_probabilities(table, classes=list(classes)).decide(loss)
     realised = loss.matrix(classes)[found["risk"].argmin("action"), codes]
     # Cases of equal expected loss go together, since no threshold can part them.
     cases = pd.DataFrame({"realised": realised, "expected": found["expected_loss"], "count": 1})

@@ -61,7 +61,7 @@ def name_axes(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> None
     """Write labels as plain text, even if they hold dollar signs."""
     for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
         if text is not None:
-            write(str(text), parse_math=False)  # type: ignore[operator]
+            write(str(text), parse_math=False)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], *, beside: bool = True) -> None:

@@ -45,7 +45,7 @@ class View:
 
     def grid(self, steps: int) -> tuple[Array, ...]:
         """Return each chosen feature's values over an even grid."""
-        return tuple(np.meshgrid(*(np.linspace(*limits, steps) for limits in self.limits)))
+        return tuple(np.meshgrid(*(np.linspace(low, high, steps) for low, high in self.limits)))
 
     def cases(self, grid: tuple[Array, ...]) -> pd.DataFrame | Array:
         """Return a grid as cases, with NaN for the other features."""
@@ -68,13 +68,22 @@ class View:
         """Draw the rows over two features, fix the limits, and return the legend's entries."""
         entries, styles = [], class_styles(self.estimator.classes_)
         if self.rows is not None and self.codes is None:
-            ax.scatter(*self.rows.T, s=size, color="black", edgecolors=edge, linewidths=0.5)
+            ax.scatter(
+                self.rows[:, 0],
+                self.rows[:, 1],
+                s=size,
+                color="black",
+                edgecolors=edge,
+                linewidths=0.5,
+            )
         elif self.rows is not None:
             for k, label in enumerate(self.estimator.classes_.tolist()):
                 colour, marker = styles[label]
                 own = self.rows[self.codes == k].T
                 look: dict[str, Any] = {"marker": marker, "edgecolors": edge, "linewidths": 0.5}
-                entries.append((ax.scatter(*own, s=size, color=colour, zorder=3, **look), label))
+                entries.append(
+                    (ax.scatter(own[0], own[1], s=size, color=colour, zorder=3, **look), label)
+                )
         ax.set(xlim=self.limits[0], ylim=self.limits[1])
         name_axes(ax, *self.names)
         return entries
