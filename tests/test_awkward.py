@@ -224,6 +224,8 @@ def test_bad_tables_and_labels_are_refused(template, X, y, message):
 def test_suspicious_labels_get_a_warning(template):
     with pytest.warns(bm.DataWarning, match="'Yes', 'yes', 'yes '"):
         clone(template).fit(X, ["Yes", "yes ", "yes", "no"] * 15)
+    with pytest.warns(bm.DataWarning, match=r"\['.*no.*', 'no', 'no\.'\]"):
+        clone(template).fit(X, ["**no**", "no", "no.", "A+", "A-"] * 12)
     with pytest.warns(bm.DataWarning, match="paired by position"):
         clone(template).fit(FRAME, pd.Series(y).sample(frac=1, random_state=0))
 

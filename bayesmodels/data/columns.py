@@ -14,7 +14,7 @@ import pandas as pd
 from bayesmodels.data.arrays import Array
 from bayesmodels.errors import InputError, InputTypeError, plain
 
-_DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,[\d,.]+(e[-+]?\d+)?", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 _DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _DATE_REMEDY = (
@@ -77,8 +77,9 @@ def _text_remedy(example: Any, name: Hashable, texts: pd.Series, unparsed: int) 
     heads_the_column = texts.index[0] == 0 and texts[0] == example and (texts == example).sum() == 1
     if heads_the_column or text == str(name).strip() or str(name).startswith("Unnamed:"):
         return (
-            "If the file has a title above its header, or a repeated header, skip such rows with "
-            "pandas.read_csv(..., skiprows=...). Leave out identifiers and notes."
+            "If the file has a title, a row of units or a repeated header, skip such rows with "
+            "pandas.read_csv(..., skiprows=...). If it marks a missing value, list it in "
+            "na_values=. Otherwise correct it, or leave the column out."
         )
     return (
         f"If it marks a missing value, use pandas.read_csv(..., na_values=[{example!r}]). "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,10 @@ from bayesmodels.errors import DataWarning, InputError, listing, plain, warn
 
 _SUM_TOLERANCE = 1e-6  # lets float32 probabilities through, but not thirds typed as 0.33
 _MOST_SINGLETON_CLASSES = 20
+# Colour codes, invisible characters, tags, and quotes or stops at an end. Signs carry meaning.
+_STRAY_MARKS = re.compile(
+    r"""\x1b\[[\d;]*m|[\x00-\x1f\u200b\ufeff]|</?[a-z]+/?>|^[*_`'"]+|[*_`'".,;:]+$"""
+)
 
 
 class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
@@ -28,7 +33,7 @@ def label_array(labels: Iterable[Any]) -> Array:
     """Hold labels in an array without changing their type, as NumPy would for [0, "reject"]."""
     items = [plain(label) for label in labels]
     kinds = set(map(type, items))
-    if len(kinds) == 1 and kinds <= {bool, int, float, str}:
+    if len(kinds) == 1 and kinds <= {bool, int, float, str} and np.array(items).tolist() == items:
         return np.array(items)
     return np.fromiter(items, dtype=object, count=len(items))
 
@@ -140,14 +145,17 @@ def check_classes(classes: Array, counts: Array) -> None:
         )
     spellings = defaultdict(list)
     for label in classes.tolist():
-        spellings["".join(unicodedata.normalize("NFKC", str(label)).casefold().split())].append(
-            label
-        )
+        spellings[_spelling(label)].append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
         warn(
-            f"These labels differ only in case or spacing, yet count as separate classes: "
+            f"These labels differ only in case, spacing or stray marks, yet count as separate classes: "
             f"{listing(alike)}. To merge them, use y.str.strip().str.lower()."
         )
+
+
+def _spelling(label: Any) -> str:
+    text = unicodedata.normalize("NFKC", str(label)).casefold()
+    return _STRAY_MARKS.sub("", "".join(text.split())) or text
 
 
 def positions(wanted: Iterable[Any], among: Iterable[Any]) -> Array:
