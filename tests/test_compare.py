@@ -1,5 +1,7 @@
 """`compare`, against the same work done by hand."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,6 +114,8 @@ def test_a_model_that_cannot_fit_is_reported_and_not_averaged():
     }  # fmt: skip
     assert result.table.loc[("mle", 6), "failed_splits"] == len(result.failures) == 10
     assert "mle could not fit every split" in set(result.differences["verdict"])
+    assert re.search(r"50 +posterior +mle ", str(result))
+    assert len(result.predictions("mle", train_size=50)[0]) == 500
     assert "mle failed in 10 fit(s)" in str(result)
     assert result.confusion.loc[("mle", 6)].isna().all(axis=None)
 

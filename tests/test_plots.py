@@ -126,6 +126,11 @@ def test_other_features_are_integrated_out():
         plots.decision_regions(MLE)
 
 
+def test_fisher_and_pca_takes_many_features():
+    X, y = make(size=5)
+    assert plots.fisher_and_pca(bm.FisherDiscriminant().fit(X, y), X, y)[0].get_title() == ""
+
+
 def test_the_maps_share_one_scale():
     axes = plots.uncertainty_maps(CLF, features=[0, 1])
     total, aleatoric, epistemic = meshes = [ax.collections[0] for ax in axes]

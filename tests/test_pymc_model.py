@@ -320,6 +320,19 @@ def test_the_twin_accepts_exact_draws(covariance, shared):
     np.testing.assert_allclose(found["x"].to_numpy() + found["y"].to_numpy(), ours, rtol=1e-9)
 
 
+def test_the_twin_predicts_from_the_draws_without_resampling_them(recwarn):
+    X, y = make((40, 40))
+    clf = gaussian(draws=100).fit(X, y)
+    found = pm.sample_posterior_predictive(
+        clf.idata_, clf.observed_model(X, y), random_seed=0, progressbar=False
+    )
+    assert not [warning for warning in recwarn if "Freeze" in warning.category.__name__]
+    means = found.posterior_predictive["x"].to_numpy()[:, :, :40].mean(axis=2).reshape(400, 2)
+    # A mean of 40 new rows varies by as much again as the posterior of the mean.
+    expected = np.sqrt(2 * clf.covariances_[0].diagonal() / 40)
+    np.testing.assert_allclose(means.std(axis=0), expected, rtol=4 / np.sqrt(2 * 400))
+
+
 @pytest.mark.parametrize("score", ["joint", "conditional"])
 def test_arviz_loo_agrees_with_real_refits(score):
     X, y = make((40, 40))

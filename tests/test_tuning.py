@@ -98,6 +98,14 @@ def test_an_overconfident_fit_says_so():
     assert "overconfident" not in str(tempered)
 
 
+def test_a_variance_that_borrowing_overrules_is_pointed_out():
+    X, y = make((40, 40))
+    pooled = gaussian(prior=bm.ConjugatePrior(pooling=1))
+    assert "Borrowing" not in str(gaussian().fit(X, y))
+    X[-1, 1] = 1000
+    assert "variance of 1 in class 0" in str(pooled.fit(X, y))
+
+
 def test_duplicated_rows_do_not_fool_the_score():
     X, y = make((8, 8), 10)
     X, y = X.repeat(3, axis=0), y.repeat(3)

@@ -82,7 +82,7 @@ def _text_remedy(example: Any, name: Hashable, texts: pd.Series, unparsed: int) 
             "na_values=. Otherwise correct it, or leave the column out."
         )
     return (
-        f"If it marks a missing value, use pandas.read_csv(..., na_values=[{example!r}]). "
         "Encode categories with pandas.get_dummies, strip units from numbers, and leave out "
-        "labels, identifiers and notes."
+        "labels, identifiers and notes. If it marks a missing value, use "
+        f"pandas.read_csv(..., na_values=[{example!r}])."
     )

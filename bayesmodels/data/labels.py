@@ -138,10 +138,10 @@ def check_classes(classes: Array, counts: Array) -> None:
             f"y has only one class, {listing(classes)}. Add rows of another class, or model a "
             "single sample with GaussianDensity."
         )
-    if len(classes) > _MOST_SINGLETON_CLASSES and (counts == 1).mean() > 0.9:
+    if len(classes) > _MOST_SINGLETON_CLASSES and (counts == 1).mean() > 1 / 3:
         warn(
             f"{(counts == 1).sum():,} of the {len(classes):,} classes in y have one row. "
-            "If y is an ID column, pass the column of class labels instead."
+            "If y is an ID column or a measurement, pass the class labels instead."
         )
     spellings = defaultdict(list)
     for label in classes.tolist():

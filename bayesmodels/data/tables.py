@@ -127,7 +127,7 @@ def _as_matrix(X: Any) -> Array:
         raise InputError(
             f"Expected a 2D table of cases by features, but X has shape {array.shape}. Reshape "
             "your data with X.reshape(-1, 1) or X.to_frame() for one feature, or with "
-            "X.reshape(1, -1) for one case."
+            "X.reshape(1, -1) or frame.iloc[[row]] for one case."
         )
     # NumPy turns a whole list into text if one entry is text, which would hide the culprit.
     return np.array(X, dtype=object) if array.dtype.kind in "US" else array

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arrays import EPSILON, Array
 from bayesmodels.decision.loss import Loss
-from bayesmodels.errors import InputError, listing
+from bayesmodels.errors import InputError, listing, plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,8 @@ class Roc:
 
     Attributes
     ----------
+    positive : label
+        The class for which a high score speaks.
     curve : pandas.DataFrame
         `threshold`, `fpr`, `tpr` and `risk` at each point, from no positives to all.
     area : float
@@ -26,6 +29,7 @@ class Roc:
         The point of least expected loss. It was chosen on these cases, so `risk` is optimistic.
     """
 
+    positive: Any
     curve: pd.DataFrame
     area: float
     threshold: float
@@ -35,7 +39,8 @@ class Roc:
 
     def __repr__(self) -> str:
         names = ("area", "threshold", "fpr", "tpr", "risk")
-        return f"Roc({', '.join(f'{name}={getattr(self, name):.4g}' for name in names)})"
+        figures = ", ".join(f"{name}={getattr(self, name):.4g}" for name in names)
+        return f"Roc(positive={self.positive!r}, {figures})"
 
 
 def two_way_costs(loss: Loss, classes: Array) -> Array:
@@ -50,7 +55,8 @@ def two_way_costs(loss: Loss, classes: Array) -> Array:
 
 
 def operating_curve(
-    positive: Array,
+    classes: Array,
+    codes: Array,
     score: Array,
     costs: Array,
     prior: Array | None = None,
@@ -60,9 +66,9 @@ def operating_curve(
     """Trace the curve. Of equally good thresholds take the one nearest `near`, or the highest."""
     from sklearn.metrics import auc, roc_curve
 
-    fpr, tpr, levels = roc_curve(positive, score, sample_weight=weights, drop_intermediate=False)
+    fpr, tpr, levels = roc_curve(codes, score, sample_weight=weights, drop_intermediate=False)
     if prior is None:
-        share = np.average(positive, weights=weights)
+        share = np.average(codes, weights=weights)
         prior = np.array([1 - share, share])
     # Halfway between two scores separates the same cases, and suits new cases better.
     upper, lower = levels[1:-1], levels[2:]
@@ -74,4 +80,4 @@ def operating_curve(
     at = tied[0] if near is None else tied[np.abs(thresholds[tied] - near).argmin()]
     columns = {"threshold": thresholds, "fpr": fpr, "tpr": tpr, "risk": costs[0] @ prior + change}
     point = {name: float(column[at]) for name, column in columns.items()}
-    return Roc(pd.DataFrame(columns), float(auc(fpr, tpr)), **point)
+    return Roc(plain(classes[1]), pd.DataFrame(columns), float(auc(fpr, tpr)), **point)

@@ -103,7 +103,7 @@ class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clas
             middle = float(_project(fit.means(), centre, directions).mean())
             prior = fit.belief.weights
             threshold = operating_curve(
-                rows.codes, score, costs, prior, rows.weights, middle
+                classes, rows.codes, score, costs, prior, rows.weights, middle
             ).threshold
         self._restore(
             GaussianClassifier._of(fit), directions, eigenvalues[:kept], centre, threshold

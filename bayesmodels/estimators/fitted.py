@@ -17,10 +17,10 @@ from bayesmodels.data.tables import Columns
 from bayesmodels.errors import FitError, UnavailableError, warn
 from bayesmodels.estimators.problem import Problem
 from bayesmodels.estimators.settings import Settings
+from bayesmodels.gaussian import estimates
 from bayesmodels.gaussian.belief import Belief
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.gaussian.draws import ParameterDraws
-from bayesmodels.gaussian.estimates import posterior_mean
 from bayesmodels.gaussian.point import PointEstimate
 from bayesmodels.gaussian.tuning import Tempering
 from bayesmodels.inference import datasets, engine, stacks, summary
@@ -76,16 +76,21 @@ class Fit:
         return datasets.posterior_dataset(draws, self.settings.chains, self.classes, self.features)
 
     def groups(self) -> dict[str, xr.Dataset]:
-        """Return the posterior with the model's own variables, and any sampler statistics."""
-        posterior = self.posterior
+        """Return the posterior with the model's own variables, its data, and sampler statistics."""
+        groups = {"posterior": self.posterior}
         if self.trace is not None:
-            own = self.trace.variables
-            posterior = posterior.assign(own.data_vars)
-            return {"posterior": posterior, "sample_stats": self.trace.sample_stats}
-        if self.problem is not None:
-            free = self.problem.specification().free_variables(self.draws)
-            posterior = posterior.assign(datasets.draws_dataset(free, self.settings.chains))
-        return {"posterior": posterior}
+            groups["posterior"] = self.posterior.assign(self.trace.variables.data_vars)
+            groups["sample_stats"] = self.trace.sample_stats
+        try:
+            specification = self.stated_problem().specification()
+        except UnavailableError:
+            return groups
+        if self.trace is None:
+            free = specification.free_variables(self.draws)
+            groups["posterior"] = self.posterior.assign(
+                datasets.draws_dataset(free, self.settings.chains)
+            )
+        return groups | {"constant_data": datasets.constant_data(specification)}
 
     @cached_property
     def idata(self) -> Any:
@@ -160,6 +165,13 @@ class Fit:
         covariances[(slice(None), *np.ix_(self.used, self.used))] = self.belief.shape.dense(compact)
         return covariances
 
+    def most_moved_variance(self) -> tuple[int, int, float] | None:
+        """Return the class, feature and factor where a conjugate prior overrules the rows most."""
+        settings, posterior = self.settings, self.exact_posterior
+        if posterior is None or settings.shared or settings.covariance == "spherical":
+            return None  # these are meant to differ from a class's own variances
+        return estimates.most_moved_variance(self.stated_problem().statistics, posterior)
+
     def stated_problem(self) -> Problem:
         """Return the problem, which a classifier built from given parameters lacks."""
         if self.problem is None:
@@ -203,7 +215,7 @@ def solve(problem: Problem) -> Fit:
         else:
             belief, trace, diagnostics = _run_nuts(problem)
     if settings.method == "posterior_mean":
-        belief = posterior_mean(belief)
+        belief = estimates.posterior_mean(belief)
     temperature = settings.temperature or problem.tempering().temperature
     fit = Fit(settings, tally.classes, tally.columns, problem.used, belief, temperature, problem)
     return replace(fit, trace=trace, diagnostics=diagnostics)

@@ -310,4 +310,11 @@ class GaussianClassifier(Classifier, GaussianEstimator):
                 'Leave-one-out finds this fit overconfident: temperature="auto" would lower its '
                 f"log loss by {fit.tempering.gain_per_row:.2g} nats a case."
             )
+        if moved := fit.most_moved_variance():
+            label, feature = listing([fit.classes[moved[0]]]), listing([fit.features[moved[1]]])
+            lines.append(
+                f"Borrowing makes the variance of {feature} in class {label} {moved[2]:.3g} times "
+                "its own. Report parameters under ReferencePrior(), and check for outliers, which "
+                "likelihood='student_t' resists."
+            )
         return lines

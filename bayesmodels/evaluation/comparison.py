@@ -126,14 +126,15 @@ class Comparison:
     def predictions(
         self, model: str, *, train_size: int | None = None
     ) -> tuple[Array, pd.DataFrame]:
-        """Return the true classes (n,) and a model's probabilities (n, K), over all test sets."""
+        """Return the true classes (n,) and a model's probabilities (n, K), over all test sets.
+
+        `train_size` is required if `compare` was given `train_sizes`.
+        """
         run = self._runs.get((model, train_size))
         if run is None or not _complete(run):
-            fitted = [
-                key if self._sized else key[0] for key, r in self._runs.items() if _complete(r)
-            ]
             raise InputError(
-                f"There are predictions for {listing(fitted)} only. Name one of those."
+                f"There are predictions only for these pairs of model and train_size=: "
+                f"{listing(self._case_scores)}."
             )
         rows = np.concatenate([outcome.split.test for outcome in run])
         table = pd.DataFrame(_stacked(run), self._index[rows], self._loss.classes)
@@ -159,14 +160,17 @@ class Comparison:
         table, n_splits = self.table, len(next(iter(self._runs.values())))
         shown = table if len(self.failures) else table.drop(columns="failed_splits")
         yield f"Held-out means over {n_splits} split(s) of {len(self._codes):,} rows:", shown
-        fitted = table["failed_splits"].groupby(level="model", sort=False).sum()
-        baseline, pairs = fitted.idxmin(), self.differences
-        pairs = pairs[(pairs["baseline"] == baseline) & pairs["metric"].isin(METRICS[:2])]
+        # At each size, the baseline is the first model that could fit every split.
+        baselines = {size: model for model, size in reversed(self._case_scores)}
+        pairs = self.differences
+        sizes = pairs["train_size"] if self._sized else [None] * len(pairs)
+        wanted = pairs["baseline"] == [baselines.get(size) for size in sizes]
+        pairs = pairs[wanted & pairs["metric"].isin(METRICS[:2])]
         if len(pairs):
-            keys = ["metric", "model", *["train_size"] * self._sized]
+            keys = ["metric", *["train_size"] * self._sized, "model"]
             pairs = pairs.sort_values("metric", ascending=False, kind="stable").set_index(keys)
-            columns = ["difference", "standard_error", "verdict"]
-            yield f"Paired differences from {baseline}:", pairs[columns]
+            columns = ["baseline", "difference", "standard_error", "verdict"]
+            yield "Paired differences, each model less the baseline:", pairs[columns]
         for verb, notes in (("failed", self.failures), ("warned", self.warnings)):
             for model, own in notes.groupby("model", sort=False):
                 count = len(own.drop(columns="message").drop_duplicates())

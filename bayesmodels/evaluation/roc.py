@@ -47,7 +47,7 @@ def roc(
     Examples
     --------
     >>> roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6], class_prior={0: 0.2, 1: 0.8})
-    Roc(area=0.8889, threshold=2.5, fpr=0.3333, tpr=1, risk=0.06667)
+    Roc(positive=1, area=0.8889, threshold=2.5, fpr=0.3333, tpr=1, risk=0.06667)
     """
     values = check_finite("score", score)
     values = values[:, 0] if values.shape[1:] == (1,) else values
@@ -68,4 +68,4 @@ def roc(
         classes, codes = classes[::-1], 1 - codes
     costs = two_way_costs(check_loss(loss, classes), classes)
     prior = None if class_prior is None else read_class_prior(class_prior, classes)
-    return operating_curve(codes, values, costs, prior, weights)
+    return operating_curve(classes, codes, values, costs, prior, weights)

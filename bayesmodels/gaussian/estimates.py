@@ -99,6 +99,20 @@ def why_no_mle(
     return None
 
 
+def most_moved_variance(
+    statistics: ClassStatistics, posterior: Belief
+) -> tuple[int, int, float] | None:
+    """Return the class, feature and factor of a variance that its own rows clearly contradict."""
+    rows = (statistics.count - 1)[:, None]
+    own = statistics.squares / np.maximum(rows, 1)
+    factor = posterior.shape.variances(posterior.covariances) / np.where(own > 0, own, np.nan)
+    # The log of a sample variance has a standard error of about sqrt(2 / (n - 1)).
+    moved = np.nan_to_num(np.abs(np.log(factor)))
+    moved[(moved < np.log(3)) | (moved * np.sqrt(rows / 2) < 5)] = 0
+    k, d = np.unravel_index(moved.argmax(), moved.shape)
+    return (int(k), int(d), float(factor[k, d])) if moved.any() else None
+
+
 def check_covariances(covariances: Array) -> str | None:
     """Say why matrices (..., D, D) are not covariances, or return `None`."""
     variances = np.einsum("...dd->...d", covariances)

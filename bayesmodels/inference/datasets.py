@@ -13,7 +13,7 @@ from bayesmodels.data.arrays import Array
 from bayesmodels.errors import FitError
 from bayesmodels.gaussian.draws import ParameterDraws
 from bayesmodels.gaussian.estimates import check_covariances
-from bayesmodels.models.specification import Structure
+from bayesmodels.models.specification import ALONG_ROWS, DATA_PREFIX, Specification, Structure
 
 Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Array]]
 
@@ -59,6 +59,16 @@ def posterior_dataset(
     variables["cov"] = (("label", "feature", "feature_bis"), cov.copy())
     dataset = draws_dataset(variables, chains, label=labels, feature=features, feature_bis=features)
     return dataset.assign_attrs(inference_library="bayesmodels")
+
+
+def constant_data(specification: Specification) -> xr.Dataset:
+    """Return the model's data apart from its rows. Without them PyMC assumes that they changed."""
+    variables = {}
+    for name, value in specification.data.items():
+        if name not in ALONG_ROWS and np.size(value):
+            dims = [f"{name}_dim_{axis}" for axis in range(np.ndim(value))]
+            variables[DATA_PREFIX + name] = (dims, np.array(value))
+    return xr.Dataset(variables)
 
 
 def read_parameters(values: Mapping[str, Array], structure: Structure) -> ParameterDraws:

@@ -20,8 +20,7 @@ from pytensor.graph.traversal import ancestors
 from bayesmodels.data.arrays import Array
 from bayesmodels.inference.stacks import load
 from bayesmodels.models.builder import build_model
-from bayesmodels.models.parts import DATA_PREFIX
-from bayesmodels.models.specification import Specification
+from bayesmodels.models.specification import DATA_PREFIX, Specification
 
 MOST_KEPT = 16
 _kept: OrderedDict[Hashable, Graph] = OrderedDict()

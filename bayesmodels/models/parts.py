@@ -8,11 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bayesmodels.models.algebra import DiagonalAlgebra, FullAlgebra, Tensor
-from bayesmodels.models.specification import Specification
-
-_ALONG_ROWS = {
-    "group_label", "group_count", "absent", "row_group", "row_weight", "carries_mean", "rows",
-}  # fmt: skip
+from bayesmodels.models.specification import ALONG_ROWS, DATA_PREFIX, Specification
 
 
 class Parameters(NamedTuple):
@@ -46,7 +42,7 @@ class Context:
         if name not in self.data:
             value = np.asarray(self.specification.data[name])
             # Fixed lengths compile faster, but the number of rows must be free to change.
-            shape = (None, *value.shape[1:]) if name in _ALONG_ROWS else value.shape
+            shape = (None, *value.shape[1:]) if name in ALONG_ROWS else value.shape
             self.data[name] = pm.Data(f"{DATA_PREFIX}{name}", value, shape=shape)
         return self.data[name]
 
@@ -65,6 +61,3 @@ class Context:
             mu=mu,
             root=root,
         )
-
-
-DATA_PREFIX = "data_"  # keeps these names clear of a custom prior's

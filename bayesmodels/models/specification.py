@@ -20,6 +20,11 @@ from bayesmodels.gaussian.conjugate import NormalInverseWishart, group_sums
 from bayesmodels.gaussian.draws import ParameterDraws
 from bayesmodels.gaussian.shapes import SHAPES, Shape, gram, sandwich
 
+DATA_PREFIX = "data_"  # keeps the data's names in the model clear of a custom prior's
+ALONG_ROWS = {
+    "group_label", "group_count", "absent", "row_group", "row_weight", "carries_mean", "rows",
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Structure:

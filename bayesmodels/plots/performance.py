@@ -179,6 +179,11 @@ def reject_curve(
 
 
 def _cases(y: Any, probability: Any) -> tuple[Array, Array, Array]:
+    if isinstance(probability, np.ndarray):
+        raise InputError(
+            "The probabilities need class names. Pass clf.predictive(X), or "
+            "pandas.DataFrame(probability, columns=clf.classes_)."
+        )
     if not isinstance(probability, Predictive):
         probability = Predictive.from_probabilities(probability)
     codes = known_codes(read_labels(y, probability.cases), probability.classes)

@@ -85,7 +85,7 @@ class View:
                     (ax.scatter(own[0], own[1], s=size, color=colour, zorder=3, **look), label)
                 )
         ax.set(xlim=self.limits[0], ylim=self.limits[1])
-        name_axes(ax, *self.names)
+        name_axes(ax, *self.names[:2])
         return entries
 
     def _limits(self) -> Array:
@@ -129,6 +129,6 @@ def _chosen(columns: Columns, features: Any, count: int) -> list[int]:
         argument = "feature=" if count == 1 else "features="
         raise InputError(
             f"This picture shows {count} feature(s). Pick from {listing(columns.names)} with "
-            f"{argument}; the rest are integrated out."
+            f"{argument}, not [{listing(wanted)}]; the rest are integrated out."
         )
     return found
