@@ -148,8 +148,8 @@ def check_classes(classes: Array, counts: Array) -> None:
         spellings[_spelling(label)].append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
         warn(
-            f"These labels differ only in case, spacing or stray marks, yet count as separate classes: "
-            f"{listing(alike)}. To merge them, use y.str.strip().str.lower()."
+            "These labels differ only in case, spacing or stray marks, yet count as separate "
+            f"classes: {listing(alike)}. Merge them with y.str.strip().str.lower(), or y.replace."
         )
 
 

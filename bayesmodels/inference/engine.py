@@ -153,7 +153,8 @@ def _warn_if_impractical(specification: Specification) -> None:
     if structure.n_pairs and structure.n_features > MOST_PRACTICAL_FEATURES:
         warn(
             f"NUTS is practical up to about {MOST_PRACTICAL_FEATURES} features with a full "
-            f"covariance, and this fit has {structure.n_features}: it may take very long. Use "
-            "covariance='diagonal', or a conjugate prior with engine='exact'.",
+            f"covariance, and this fit has {structure.n_features}: it may be slow, and few of its "
+            "draws will bear on each new case. Use covariance='diagonal', or a conjugate prior "
+            "with engine='exact'.",
             SamplingWarning,
         )
