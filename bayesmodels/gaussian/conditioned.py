@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy.special import chdtri
+from scipy.stats import qmc
 
 from bayesmodels.data.arguments import check_size
 from bayesmodels.data.arrays import Array, seeded
@@ -58,6 +60,19 @@ def _chi_squared(dof: int, size: tuple[int, ...], rng: np.random.Generator) -> A
     return 2 * rng.standard_gamma(dof / 2, size)  # unlike `chisquare`, it allows dof = 0
 
 
+def _leading_entries(dof: Array, n_blocks: int, rng: np.random.Generator) -> Array:
+    """Draw chi-squared (K, S, B) for `dof` (K, S).
+
+    With one block, this entry scales the whole squared distance and causes most of the Monte Carlo
+    error. So it comes from a scrambled Sobol sequence, any run of which is evenly spread.
+    """
+    if n_blocks > 1:
+        return rng.chisquare(dof[..., None], (*dof.shape, n_blocks))
+    n_classes, n_draws = dof.shape
+    even = qmc.Sobol(n_classes, rng=rng).random_base2((n_draws - 1).bit_length())[:n_draws]
+    return chdtri(dof, even.T + 2.0**-31)[..., None]  # half a step keeps the levels off zero
+
+
 @dataclass(frozen=True)
 class OwnCovariances:
     """For a covariance per class, a logit is a quadratic in each block's radius r.
@@ -80,7 +95,9 @@ class OwnCovariances:
         for extra in range(1 + updated):
             kappa = posterior.kappa[:, None] + extra
             dof = posterior.wishart_dof[:, None] + extra * shape.replicates(n_features)
-            leading, log_det = shape.wishart_summary(dof + np.zeros(n_draws), n_features, rng)
+            dof = dof + np.zeros(n_draws)
+            leading = _leading_entries(dof, n_features // size, rng)
+            log_det = shape.wishart_log_det(leading, dof, n_features, rng)
             shift = rng.standard_normal(leading.shape) / np.sqrt(kappa)[:, :, None]
             across = _chi_squared(size - 1, log_det.shape, rng) / kappa
             constant = log_weights[extra] + (log_det - np.vecdot(shift, shift) - across) / 2

@@ -125,12 +125,11 @@ class Diagonal:
         """Draw the root of a standard Wishart whose first diagonal entry is chi-squared(dof)."""
         return np.sqrt(rng.chisquare(dof[..., None], (*dof.shape, n_features)))
 
-    def wishart_summary(
-        self, dof: Array, n_features: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Draw each block's first diagonal entry (..., B), and the log determinant (...)."""
-        leading = rng.chisquare(dof[..., None], (*dof.shape, n_features))
-        return leading, np.log(leading).sum(axis=-1)
+    def wishart_log_det(
+        self, leading: Array, dof: Array, n_features: int, rng: np.random.Generator
+    ) -> Array:
+        """Draw a standard Wishart's log determinant, given each block's first entry (..., B)."""
+        return self.replicates(n_features) * np.log(leading).sum(axis=-1)
 
     def degenerate(self, scatter: Array, varying: Array) -> Array:
         """Return a mask of the features that make one scatter singular."""
@@ -171,12 +170,6 @@ class Spherical(_OneBlock):
 
     def wishart_root(self, dof: Array, n_features: int, rng: np.random.Generator) -> Array:
         return np.repeat(super().wishart_root(dof, 1, rng), n_features, axis=-1)
-
-    def wishart_summary(
-        self, dof: Array, n_features: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        leading, log_det = super().wishart_summary(dof, 1, rng)
-        return leading, n_features * log_det
 
     def degenerate(self, scatter: Array, varying: Array) -> Array:
         return np.full(len(varying), not varying.any())
@@ -257,12 +250,11 @@ class Full(_OneBlock):
         below = np.tril(rng.standard_normal((*diagonal.shape, n_features)), -1)
         return below + self.from_variances(np.sqrt(diagonal))
 
-    def wishart_summary(
-        self, dof: Array, n_features: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        leading = rng.chisquare(dof)
+    def wishart_log_det(
+        self, leading: Array, dof: Array, n_features: int, rng: np.random.Generator
+    ) -> Array:
         rest = (np.log(rng.chisquare(dof - step)) for step in range(1, n_features))
-        return leading[..., None], sum(rest, np.log(leading))
+        return sum(rest, np.log(leading[..., 0]))
 
     def degenerate(self, scatter: Array, varying: Array) -> Array:
         if not varying.all():
