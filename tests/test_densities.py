@@ -30,7 +30,9 @@ AUTOMATIC = [
 X, y = make((40, 40))
 
 
-@pytest.mark.parametrize("template", [*PROPER, bm.KernelDensity(laplace)], ids=repr)
+@pytest.mark.parametrize(
+    "template", [*PROPER, pytest.param(bm.KernelDensity(laplace), id="own")], ids=repr
+)
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_proper_density_integrates_to_one(template, size):
     density = clone(template).fit(X[:, :size])
