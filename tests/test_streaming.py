@@ -2,6 +2,7 @@
 
 import threading
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -115,6 +116,34 @@ def test_dask_frames_on_a_cluster(client):
             found.compute(), bm.to_frame(method(kept)), check_names=False, check_dtype=False
         )
     np.testing.assert_allclose(clf.predict_proba(lazy).compute(), clf.predict_proba(kept))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("labels", ["lazy", "in memory", "array", "other partitions"])
+def test_parquet_files_on_a_cluster(client, tmp_path, labels):
+    """Left to itself, Dask reads the files in other groups for the features than for the labels."""
+    table = FRAME.assign(label=np.array(["no", "yes"])[y])
+    dd.from_pandas(table, npartitions=12).to_parquet(tmp_path)
+    lazy = dd.read_parquet(tmp_path)
+    given = {
+        "lazy": lazy["label"],
+        "in memory": table["label"],
+        "array": lazy["label"].astype(object).to_dask_array(),
+        "other partitions": dd.from_pandas(table["label"], npartitions=5),
+    }
+    clf = gaussian().fit(lazy[[*"abc"]], given[labels])
+    assert_same_fit(clf, gaussian().fit(FRAME, table["label"]), FRAME)
+    found = clf.predict_proba(lazy[[*"abc"]]).compute()
+    np.testing.assert_allclose(found, clf.predict_proba(FRAME))
+
+
+def test_labels_stay_with_their_rows_through_a_shuffle():
+    table = dd.from_pandas(FRAME.assign(label=y, key=np.arange(len(y))), npartitions=12)
+    # Each run of this shuffle leaves the rows of a partition in another order.
+    shuffled = table.shuffle("key", shuffle_method="disk")
+    with dask.config.set(scheduler="threads"):
+        clf = gaussian().fit(shuffled[[*"abc"]], shuffled["label"])
+    assert_same_fit(clf, gaussian().fit(FRAME, y), FRAME)
 
 
 def test_scoring_dask_input_computes_nothing_yet():

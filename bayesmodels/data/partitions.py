@@ -32,10 +32,10 @@ def tally_partitions(
     """Summarise `X` with the `vectors` that run beside it. No process holds all the rows."""
     import dask
 
-    X = _whole_rows(X)
-    columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
-    summarise = dask.delayed(partial(_tally_piece, read=read, correlated=correlated), pure=True)
-    level = [summarise(*pieces) for pieces in zip(*columns, strict=True)]
+    summarise = partial(_tally_piece, read=read, correlated=correlated)
+    # Dask's tuning would group the files of X and of y differently, by the width of each.
+    with dask.config.set({"optimization.tune.active": False}):
+        level = _map_side_by_side(summarise, _whole_rows(X), vectors)
     while len(level) > 1:
         starts = range(0, len(level), _MERGED_AT_ONCE)
         level = [dask.delayed(_merge)(level[at : at + _MERGED_AT_ONCE]) for at in starts]
@@ -87,6 +87,24 @@ def _whole_rows(X: Any) -> Any:
     return X if is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
+def _map_side_by_side(function: Callable[..., Any], X: Any, vectors: tuple[Any, ...]) -> list[Any]:
+    """Return the delayed result for each partition of X with the same rows of the vectors."""
+    import dask
+
+    given = [part for part in (X, *vectors) if part is not None]
+    if all(is_frame(part) and part.npartitions == X.npartitions for part in given):
+        # Optimised apart, X and y would each redo any join or shuffle, and end in different orders.
+        options = {"meta": (None, object), "align_dataframes": False}
+        boxes = X.map_partitions(partial(_boxed, function), *vectors, **options)
+        return [box.item() for box in boxes.to_delayed()]
+    columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
+    return [dask.delayed(function)(*pieces) for pieces in zip(*columns, strict=True)]
+
+
+def _boxed(function: Callable[..., Any], *pieces: Any) -> pd.Series:
+    return pd.Series([function(*pieces)], dtype=object)
+
+
 def _pieces(collection: Any) -> list[Any]:
     pieces = collection.to_delayed()
     return pieces if is_frame(collection) else list(pieces.ravel())
@@ -102,7 +120,9 @@ def _pieces_beside(X: Any, vector: Any) -> list[Any]:
     if is_dask(vector) and (is_frame(vector) or np.isnan(vector.shape[0])):
         if vector.npartitions == count and (is_frame(X) or np.isnan(X.shape[0])):
             return _pieces(vector)
-        vector = vector.to_dask_array(lengths=True) if is_frame(vector) else _sized(vector)
+        if is_frame(vector):  # its own to_dask_array warns of text labels
+            vector = vector.map_partitions(np.asarray, meta=np.asarray(vector._meta))
+        vector = _sized(vector)
     lengths = (
         tuple(map(int, X.map_partitions(len).compute())) if is_frame(X) else _sized(X).chunks[0]
     )
