@@ -116,6 +116,10 @@ def test_dask_frames_on_a_cluster(client):
             found.compute(), bm.to_frame(method(kept)), check_names=False, check_dtype=False
         )
     np.testing.assert_allclose(clf.predict_proba(lazy).compute(), clf.predict_proba(kept))
+    scores = [clf.score(rows, rows["label"], rows["weight"]) for rows in (lazy, kept)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-12)
+    with pytest.raises(bm.InputError, match="X.compute"):
+        bm.DensityClassifier().fit(lazy, lazy["label"])
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

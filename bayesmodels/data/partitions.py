@@ -14,6 +14,7 @@ from bayesmodels.data.training import TrainingSet
 from bayesmodels.errors import InputError
 
 _MERGED_AT_ONCE = 8
+_NO_ROWS = "X has no rows of positive weight. Check the filter that produced it."
 
 
 def is_dask(collection: Any) -> bool:
@@ -33,16 +34,25 @@ def tally_partitions(
     import dask
 
     summarise = partial(_tally_piece, read=read, correlated=correlated)
-    # Dask's tuning would group the files of X and of y differently, by the width of each.
-    with dask.config.set({"optimization.tune.active": False}):
-        level = _map_side_by_side(summarise, _whole_rows(X), vectors)
+    level = _map_side_by_side(summarise, X, vectors)
     while len(level) > 1:
         starts = range(0, len(level), _MERGED_AT_ONCE)
         level = [dask.delayed(_merge)(level[at : at + _MERGED_AT_ONCE]) for at in starts]
     tally: Tally | None = level[0].compute()
     if tally is None:
-        raise InputError("X has no rows of positive weight. Check the filter that produced it.")
+        raise InputError(_NO_ROWS)
     return tally
+
+
+def mean_score(score: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+    """Return the mean of a score over the partitions, each weighted by its rows."""
+    import dask
+
+    parts = dask.compute(*_map_side_by_side(partial(_score_piece, score), X, (y, sample_weight)))
+    if not (found := [part for part in parts if part is not None]):
+        raise InputError(_NO_ROWS)
+    scores, weights = zip(*found, strict=True)
+    return float(np.average(scores, weights=weights))
 
 
 def lazy_array(function: Callable[[Any], Any], X: Any) -> Any:
@@ -88,17 +98,29 @@ def _whole_rows(X: Any) -> Any:
 
 
 def _map_side_by_side(function: Callable[..., Any], X: Any, vectors: tuple[Any, ...]) -> list[Any]:
-    """Return the delayed result for each partition of X with the same rows of the vectors."""
+    """Return a delayed result for each partition of X with the same rows of the vectors.
+
+    The last vector holds any weights. A partition with no rows of positive weight gives `None`.
+    """
     import dask
 
+    X, function = _whole_rows(X), partial(_unless_weightless, function)
     given = [part for part in (X, *vectors) if part is not None]
-    if all(is_frame(part) and part.npartitions == X.npartitions for part in given):
-        # Optimised apart, X and y would each redo any join or shuffle, and end in different orders.
-        options = {"meta": (None, object), "align_dataframes": False}
-        boxes = X.map_partitions(partial(_boxed, function), *vectors, **options)
-        return [box.item() for box in boxes.to_delayed()]
-    columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
+    # Dask's tuning would group the files of X and of y differently, by the width of each.
+    with dask.config.set({"optimization.tune.active": False}):
+        if all(is_frame(part) and part.npartitions == X.npartitions for part in given):
+            # Optimised apart, X and y would each redo any shuffle, and end in different orders.
+            options = {"meta": (None, object), "align_dataframes": False}
+            boxes = X.map_partitions(partial(_boxed, function), *vectors, **options)
+            return [box.item() for box in boxes.to_delayed()]
+        columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
     return [dask.delayed(function)(*pieces) for pieces in zip(*columns, strict=True)]
+
+
+def _unless_weightless(function: Callable[..., Any], *pieces: Any) -> Any:
+    empty = all(len(piece) == 0 for piece in pieces if piece is not None)
+    weightless = pieces[-1] is not None and not np.asarray(pieces[-1]).any()
+    return None if empty or weightless else function(*pieces)
 
 
 def _boxed(function: Callable[..., Any], *pieces: Any) -> pd.Series:
@@ -111,17 +133,14 @@ def _pieces(collection: Any) -> list[Any]:
 
 
 def _pieces_beside(X: Any, vector: Any) -> list[Any]:
-    """Split a vector as X is split. Each pair's lengths are checked when it is read."""
+    """Split a vector as X is split."""
     import dask.array as da
 
-    count = X.npartitions
     if vector is None:
-        return [None] * count
-    if is_dask(vector) and (is_frame(vector) or np.isnan(vector.shape[0])):
-        if vector.npartitions == count and (is_frame(X) or np.isnan(X.shape[0])):
-            return _pieces(vector)
-        if is_frame(vector):  # its own to_dask_array warns of text labels
-            vector = vector.map_partitions(np.asarray, meta=np.asarray(vector._meta))
+        return [None] * X.npartitions
+    if is_frame(vector):  # its own to_dask_array warns of text labels
+        vector = vector.map_partitions(np.asarray, meta=np.asarray(vector._meta))
+    if is_dask(vector):
         vector = _sized(vector)
     lengths = (
         tuple(map(int, X.map_partitions(len).compute())) if is_frame(X) else _sized(X).chunks[0]
@@ -140,15 +159,12 @@ def _sized(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
 
 
-def _tally_piece(
-    X: Any, *vectors: Any, read: Callable[..., TrainingSet], correlated: bool
-) -> Tally | None:
-    weights = vectors[-1]
-    if all(len(part) == 0 for part in (X, *vectors) if part is not None):
-        return None
-    if weights is not None and not np.asarray(weights).any():
-        return None
-    return Tally.of(read(X, *vectors), correlated=correlated)
+def _tally_piece(*pieces: Any, read: Callable[..., TrainingSet], correlated: bool) -> Tally:
+    return Tally.of(read(*pieces), correlated=correlated)
+
+
+def _score_piece(score: Callable[..., float], X: Any, y: Any, weights: Any) -> tuple[float, float]:
+    return score(X, y, weights), len(X) if weights is None else np.sum(weights)
 
 
 def _merge(tallies: list[Tally | None]) -> Tally | None:

@@ -83,8 +83,9 @@ def as_frame_or_array(X: Any) -> pd.DataFrame | Array:
         X = _from_xarray(X)
     if isinstance(X, pd.DataFrame):
         return X
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
+    of_dask = hasattr(X, "map_partitions")  # narwhals warns of these
+    frame = None if of_dask else nw.from_native(X, pass_through=True)
+    if of_dask or isinstance(frame, nw.LazyFrame):
         raise InputTypeError(
             "X is a lazy frame, which this method cannot take. Load it first, with X.collect() "
             "for polars or X.compute() for Dask."

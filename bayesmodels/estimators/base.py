@@ -136,6 +136,12 @@ class Classifier(ClassifierMixin, Estimator, ABC):
             return partitions.lazy_array(self.predict_log_proba, X)
         return self._predictive(self._read(X), None)._log_probabilities()
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of cases (N, D) for which `predict` gives the label in `y`, (N,)."""
+        if partitions.is_dask(X):
+            return partitions.mean_score(self.score, X, y, sample_weight)
+        return super().score(X, y, sample_weight)
+
     def predictive(self, X: Any, *, class_prior: Any = None) -> Predictive:
         """Return all that is known about the classes of some cases.
 
