@@ -14,9 +14,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 # Each test file stays in one process, so that it compiles each PyMC model once.
+PARALLEL = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
 TASKS = {
     "example": (".", ["examples/compare_decisions.py"]),
-    "test": (".[dask,test]", ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"]),
+    "test": (".[dask,test]", ["-m", "pytest", *PARALLEL]),
 }
 
 

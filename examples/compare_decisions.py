@@ -39,7 +39,8 @@ fits = {
     "posterior": bm.GaussianClassifier(engine="pymc", random_state=0).fit(X_train, y_train),
 }
 print(fits["posterior"])
-print("\nArviZ summary. 'unbiased' is the MLE's variance times n / (n - 1):")
+print("\nArviZ summary. 'unbiased' is the MLE's variance times n / (n - 1).")
+print("The posterior's variances also borrow from the other class, through the prior above:")
 print(fits["posterior"].summary().drop(columns=["mcse_mean", "ess_tail"]))
 
 # %%
