@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmodels.data.tables import is_dask_frame
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
 from bayesmodels.errors import InputError
@@ -20,11 +21,6 @@ _NO_ROWS = "X has no rows of positive weight. Check the filter that produced it.
 def is_dask(collection: Any) -> bool:
     """Recognise a Dask array or frame without importing Dask."""
     return type(collection).__module__.startswith("dask") and hasattr(collection, "to_delayed")
-
-
-def is_frame(collection: Any) -> bool:
-    """Tell a Dask data frame or series from a Dask array."""
-    return hasattr(collection, "map_partitions")
 
 
 def tally_partitions(
@@ -59,7 +55,7 @@ def lazy_array(function: Callable[[Any], Any], X: Any) -> Any:
     """Apply a function from rows to a NumPy array, as a lazy Dask array."""
     X, empty = _whole_rows(X), _no_rows(function, X)
     apply = partial(_apply_unless_empty, function, empty)
-    if is_frame(X):
+    if is_dask_frame(X):
         return X.map_partitions(apply, meta=empty)
     if empty.ndim == 1:
         return X.map_blocks(apply, drop_axis=1, meta=empty)
@@ -71,7 +67,7 @@ def lazy_frame(function: Callable[[Any], pd.DataFrame], X: Any) -> Any:
     import dask.dataframe as dd
 
     X = _whole_rows(X)
-    if not is_frame(X):
+    if not is_dask_frame(X):
         X = dd.from_dask_array(X, columns=list(range(X.shape[1])))
     empty = _no_rows(function, X).set_axis(X._meta.index)
     return X.map_partitions(partial(_apply_unless_empty, function, empty), meta=empty)
@@ -79,7 +75,7 @@ def lazy_frame(function: Callable[[Any], pd.DataFrame], X: Any) -> Any:
 
 def _no_rows(function: Callable[[Any], Any], X: Any) -> Any:
     """Try the function on one blank row, which checks the arguments and gives the result's form."""
-    if is_frame(X):
+    if is_dask_frame(X):
         return function(pd.DataFrame(np.nan, index=[0], columns=X.columns))[:0]
     return function(np.full((1, X.shape[1]), np.nan))[:0]
 
@@ -94,7 +90,7 @@ def _whole_rows(X: Any) -> Any:
             f"Expected a 2D table of cases by features, but X has {X.ndim} dimension(s). "
             "Reshape your data with X.reshape(-1, 1) or X.to_frame() for one feature."
         )
-    return X if is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
+    return X if is_dask_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
 def _map_side_by_side(function: Callable[..., Any], X: Any, vectors: tuple[Any, ...]) -> list[Any]:
@@ -108,12 +104,14 @@ def _map_side_by_side(function: Callable[..., Any], X: Any, vectors: tuple[Any, 
     given = [part for part in (X, *vectors) if part is not None]
     # Dask's tuning would group the files of X and of y differently, by the width of each.
     with dask.config.set({"optimization.tune.active": False}):
-        if all(is_frame(part) and part.npartitions == X.npartitions for part in given):
+        if all(is_dask_frame(part) and part.npartitions == X.npartitions for part in given):
             # Optimised apart, X and y would each redo any shuffle, and end in different orders.
             options = {"meta": (None, object), "align_dataframes": False}
             boxes = X.map_partitions(partial(_boxed, function), *vectors, **options)
             return [box.item() for box in boxes.to_delayed()]
-        columns = [_pieces(X), *(_pieces_beside(X, vector) for vector in vectors)]
+        lengths = _lengths(X) if len(given) > 1 else ()  # which can cost a pass over the rows
+        absent = [None] * X.npartitions
+        columns = [_pieces(X), *(absent if v is None else _cut(v, lengths) for v in vectors)]
     return [dask.delayed(function)(*pieces) for pieces in zip(*columns, strict=True)]
 
 
@@ -129,22 +127,23 @@ def _boxed(function: Callable[..., Any], *pieces: Any) -> pd.Series:
 
 def _pieces(collection: Any) -> list[Any]:
     pieces = collection.to_delayed()
-    return pieces if is_frame(collection) else list(pieces.ravel())
+    return pieces if is_dask_frame(collection) else list(pieces.ravel())
 
 
-def _pieces_beside(X: Any, vector: Any) -> list[Any]:
-    """Split a vector as X is split."""
+def _lengths(X: Any) -> tuple[int, ...]:
+    if is_dask_frame(X):
+        return tuple(map(int, X.map_partitions(len).compute()))
+    return _sized(X).chunks[0]
+
+
+def _cut(vector: Any, lengths: tuple[int, ...]) -> list[Any]:
+    """Split a vector into pieces of the lengths of X's partitions."""
     import dask.array as da
 
-    if vector is None:
-        return [None] * X.npartitions
-    if is_frame(vector):  # its own to_dask_array warns of text labels
+    if is_dask_frame(vector):  # its own to_dask_array warns of text labels
         vector = vector.map_partitions(np.asarray, meta=np.asarray(vector._meta))
     if is_dask(vector):
         vector = _sized(vector)
-    lengths = (
-        tuple(map(int, X.map_partitions(len).compute())) if is_frame(X) else _sized(X).chunks[0]
-    )
     if sum(lengths) != len(vector):
         raise InputError(
             f"X has {sum(lengths):,} rows but y or sample_weight has {len(vector):,}. "

@@ -83,9 +83,8 @@ def as_frame_or_array(X: Any) -> pd.DataFrame | Array:
         X = _from_xarray(X)
     if isinstance(X, pd.DataFrame):
         return X
-    of_dask = hasattr(X, "map_partitions")  # narwhals warns of these
-    frame = None if of_dask else nw.from_native(X, pass_through=True)
-    if of_dask or isinstance(frame, nw.LazyFrame):
+    frame = None if is_dask_frame(X) else nw.from_native(X, pass_through=True)  # or it warns
+    if is_dask_frame(X) or isinstance(frame, nw.LazyFrame):
         raise InputTypeError(
             "X is a lazy frame, which this method cannot take. Load it first, with X.collect() "
             "for polars or X.compute() for Dask."
@@ -95,6 +94,11 @@ def as_frame_or_array(X: Any) -> pd.DataFrame | Array:
     if isinstance(X, list | tuple) and X and all(isinstance(row, dict) for row in X):
         return pd.DataFrame(X)
     return _as_matrix(X)
+
+
+def is_dask_frame(collection: Any) -> bool:
+    """Recognise a Dask data frame or series, but not a Dask array, without importing Dask."""
+    return hasattr(collection, "map_partitions")
 
 
 def _from_xarray(X: xr.Dataset | xr.DataArray) -> Any:

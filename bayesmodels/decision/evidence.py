@@ -9,10 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesmodels.data.arrays import Array, Rows, log_sum_exp
+from bayesmodels.data.blocks import Kernel
 
-# For a block of n cases: log p(x, k | draw) as (K, n, S), with no weights, for draws from the
-# posterior; or class logits with their weights (n, S), for draws already conditioned on each case.
-Kernel: TypeAlias = Callable[[Rows], tuple[Array, Array | None]]
 # Cases that share a kernel, such as those that miss the same features. `None` is all cases.
 Groups: TypeAlias = Callable[[], Iterable[tuple[Array | None, Kernel]]]
 

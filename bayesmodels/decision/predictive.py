@@ -12,10 +12,10 @@ import xarray as xr
 
 from bayesmodels.data.arguments import check_number
 from bayesmodels.data.arrays import LOG_NOTHING, Array, Rows
-from bayesmodels.data.blocks import map_blocks
+from bayesmodels.data.blocks import Kernel, map_blocks
 from bayesmodels.decision import sources
 from bayesmodels.decision.averaging import WeightedDraws, average_then_normalise, effective_number
-from bayesmodels.decision.evidence import Evidence, Groups, Kernel
+from bayesmodels.decision.evidence import Evidence, Groups
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.results import labelled
 from bayesmodels.decision.risk import Choice, choose

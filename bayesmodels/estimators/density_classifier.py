@@ -22,10 +22,11 @@ from bayesmodels.data.arrays import (
     seeded,
     select,
 )
+from bayesmodels.data.blocks import Kernel
 from bayesmodels.data.labels import check_classes
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows, TrainingSet, read_training
-from bayesmodels.decision.evidence import Evidence, Kernel
+from bayesmodels.decision.evidence import Evidence
 from bayesmodels.densities import neighbours
 from bayesmodels.densities.estimate import Resampled
 from bayesmodels.densities.points import Points

@@ -140,9 +140,10 @@ def rule_of(classifier: Any, like: Any, costs: Array) -> Rule:
 def _normal_point(classifier: Any) -> PointEstimate | None:
     if not isinstance(classifier, GaussianClassifier):
         return None
-    fit = classifier._fit
-    plain = isinstance(fit.belief, PointEstimate) and fit.belief.nu is None and fit.used.all()
-    return fit.belief if plain and isinstance(fit.belief, PointEstimate) else None
+    belief, used = classifier._fit.belief, classifier._fit.used
+    if isinstance(belief, PointEstimate) and belief.nu is None and used.all():
+        return belief
+    return None
 
 
 def _directions_seen(classifier: Any, truth: GaussianClassifier) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,13 +19,11 @@ from bayesmodels.data.arrays import (
     select,
     softmax,
 )
-from bayesmodels.data.blocks import map_blocks
+from bayesmodels.data.blocks import Kernel, map_blocks
 from bayesmodels.gaussian.belief import Belief
 from bayesmodels.gaussian.conditioned import CaseSampler, allocate, case_sampler
 from bayesmodels.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.gaussian.draws import ParameterDraws
-
-Kernel: TypeAlias = Callable[[Rows], tuple[Array, Array | None]]
 
 
 class _Pattern:

@@ -10,10 +10,10 @@ import xarray as xr
 
 from bayesmodels.data.arguments import check_size
 from bayesmodels.data.arrays import Array, Rows, log_normalise, seeded
-from bayesmodels.data.blocks import map_blocks
+from bayesmodels.data.blocks import Kernel, map_blocks
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.gaussian.draws import ParameterDraws
-from bayesmodels.gaussian.prediction import Kernel, Prediction
+from bayesmodels.gaussian.prediction import Prediction
 from bayesmodels.inference.datasets import draws_dataset
 
 SCORES = {"joint": "log p(x, y | draw)", "conditional": "log p(y | x, draw)"}
