@@ -26,6 +26,22 @@ CASES = pd.DataFrame(
     [[13.0, 2.0, 2.4], [12.9, 2.6, 2.3], [13.1, np.nan, 2.2], [12.95, np.nan, np.nan]],
     columns=_X.columns,
 )
+
+# A table as it comes, with text, a count that is skewed, and a column of two values.
+_TABLE = _X.assign(
+    hue=pd.cut(_wine.data["hue"], [0, 0.9, 1.1, 2], labels=["pale", "mid", "deep"]).astype(object),
+    proline=_wine.data["proline"] ** 3 / 1e8,
+    rich=_wine.data["magnesium"] > 98,
+)
+MIXED = _TABLE[::3], _y[::3]
+MIXED_GAPPY = MIXED[0].drop(columns="rich").mask(np.arange(300).reshape(-1, 5) % 13 == 0), MIXED[1]
+TEXT = MIXED[0][["hue"]], MIXED[1]
+_NOISE = pd.DataFrame(np.random.RandomState(0).normal(size=(178, 60))).add_prefix("noise ")
+WIDE = _X.join(_NOISE)[:130:6], _y[:130:6]
+_EVERY_COLUMN = _TABLE.join(_NOISE)
+_EVERY_CASE = CASES.join(_NOISE[1:5].reset_index(drop=True)).assign(
+    hue=["mid", "deep", None, "pale"], proline=[4.0, 2.5, 3.0, np.nan], rich=[True, False] * 2
+)
 PREVALENCE = {"barolo": 0.1, "grignolino": 0.6, "barbera": 0.3}
 EXPERT = bm.ConjugatePrior(
     pooling=0, strength=4, mean=[13, 2, 2], mean_strength=2, covariance=[0.3, 1, 0.1]
@@ -84,6 +100,18 @@ QUICK = {
     "lone_box": (bm.KernelDensity("box", [1, 2, 1]), TWO[:1]),
     "lone_neighbours": (bm.NeighborDensity(), TWO[:1]),
     "lone_mixture": (bm.MixtureDensity(2, covariance="diagonal"), TWO[:1]),
+    "categories": (_gaussian(categorical="auto"), MIXED),
+    "categories_mle": (_gaussian(categorical=["rich"], method="mle"), MIXED),
+    "categories_alone": (_gaussian(prior=bm.ReferencePrior()), TEXT),
+    "warped": (_gaussian(categorical="auto", warp="auto", temperature="auto"), MIXED),
+    "logs": (_gaussian(warp="log", shared_covariance=True), THREE),
+    "lone_warped": (bm.GaussianDensity(warp={"malic_acid": (0.0, 0.5)}), TWO[:1]),
+    "wide": (_gaussian(), WIDE),
+    "gibbs": (_gaussian(engine="gibbs", warp="auto", **SHORT), MIXED_GAPPY),
+    "gibbs_diagonal": (_gaussian(covariance="diagonal", prior=bm.ReferencePrior(), **SHORT), GAPPY),
+    "stack": (bm.StackedClassifier(draws=500), THREE),
+    "stack_mixed": (bm.StackedClassifier(draws=500, class_prior=PREVALENCE), MIXED),
+    "stack_gaps": (bm.StackedClassifier(draws=500), MIXED_GAPPY),
 }
 # An optimiser's answer is as exact as its stopping rule, and not to rounding.
 OPTIMISED = {
@@ -103,9 +131,21 @@ COMPILED = {
         ),
         TWO,
     ),
+    "nuts_with_gaps": (_gaussian(engine="pymc", **SHORT), GAPPY),
+    "nuts_hierarchical": (_gaussian(prior=bm.HierarchicalPrior(), **SHORT), TWO),
+    "nuts_hierarchical_mixed": (
+        _gaussian(prior=bm.HierarchicalPrior(), categorical="auto", warp="auto", **SHORT),
+        MIXED,
+    ),
 }
-GIVEN = ("known_parameters", "known_draws")
+GIVEN = ("known_parameters", "known_draws", "stack_of_subjects", "before_any_row")
 NAMES = (*QUICK, *OPTIMISED, *GIVEN, *COMPILED)
+# Advice takes longer than a fit, so only one program of each kind is asked for it.
+ADVISED = (
+    "default", "tempered", "plug_in_mle", "kernels", "votes", "fisher_of_two", "categories",
+    "warped", "lone_warped", "gibbs", "stack", "stack_mixed", "stack_of_subjects",
+    "nuts_hierarchical",
+)  # fmt: skip
 
 
 def fitted(name, seed=0):
@@ -115,6 +155,12 @@ def fitted(name, seed=0):
     if name == "known_draws":
         source = _gaussian(random_state=seed, **SHORT).fit(*TWO)
         return bm.GaussianClassifier.from_posterior(source.idata_)
+    if name == "stack_of_subjects":
+        stack = bm.StackedClassifier(draws=500, random_state=seed)
+        return stack.fit(*TWO, groups=np.arange(len(TWO[1])) // 3)
+    if name == "before_any_row":
+        unfitted = _gaussian(prior=EXPERT, random_state=seed)
+        return unfitted.partial_fit(_X[:0], _y[:0], classes=["barolo", "grignolino"])
     template, arguments = (QUICK | OPTIMISED | COMPILED)[name]
     estimator = clone(template)
     if "random_state" in estimator.get_params():
@@ -125,17 +171,18 @@ def fitted(name, seed=0):
 def answers(estimator, seed=0):
     """Return all that a fitted estimator says of itself and of the cases, as named arrays."""
     found = _attributes(estimator)
+    cases = _EVERY_CASE[estimator.feature_names_in_]
     if hasattr(estimator, "decide"):
-        found |= _decisions(estimator)
+        found |= _decisions(estimator, cases)
     else:
-        found["score_samples"] = estimator.score_samples(CASES)
+        found["score_samples"] = estimator.score_samples(cases)
     if hasattr(estimator, "summary"):
         table = estimator.summary()
         found["summary.index"] = [" ".join(map(str, row)) for row in table.index]
         columns = ["mle", "unbiased", "mean", "sd", "hdi_low", "hdi_high"]
         found |= {f"summary.{column}": table[column] for column in columns}
     if hasattr(estimator, "transform"):
-        found["transform"] = estimator.transform(CASES.dropna())
+        found["transform"] = estimator.transform(cases.dropna())
     return _as_arrays(found | _sample_moments(estimator, seed))
 
 
@@ -144,10 +191,65 @@ def answers_after_more_rows(estimator, seed=0):
     if not hasattr(estimator, "partial_fit") or estimator.engine_ != "exact":
         return {}
     try:
-        estimator.partial_fit(*MORE)
+        estimator.partial_fit(
+            _EVERY_COLUMN.loc[MORE[0].index, estimator.feature_names_in_], MORE[1]
+        )
     except bm.InputError:
         return {}
     return answers(estimator, seed)
+
+
+def advice(estimator):
+    """Return what a fitted estimator says through the calls that release 0.2 added."""
+    columns = estimator.feature_names_in_
+    found = {name: repr(getattr(estimator, name, None)) for name in ("levels_", "engine_")}
+    found["warp_"] = sorted(getattr(estimator, "warp_", {}))
+    if hasattr(estimator, "weights_"):
+        weights = estimator.weights_.sort_index()
+        found |= {"weights_": weights, "families": weights.index, "held_out_": estimator.held_out_}
+    if hasattr(estimator, "summary"):
+        table = estimator.summary()
+        found |= {f"summary.{x}": table[x] for x in ("ci_low", "ci_high", "prior_share")}
+    if hasattr(estimator, "decide"):
+        found |= _advice_on_cases(estimator, _EVERY_CASE[columns])
+    if hasattr(estimator, "typicality"):
+        batch = _EVERY_COLUMN.loc[_y.isin(estimator.classes_), columns][1::3]
+        found["prevalence"] = bm.prevalence(estimator, batch, random_state=estimator.random_state)
+    return _as_arrays(found)
+
+
+def _advice_on_cases(classifier, cases):
+    loss = bm.Loss.zero_one(classifier.classes_.tolist()).with_reject([0.1, 0.2, 0.15, 0.3])
+    plan = classifier.decide(cases, loss, limits={"reject": 1})
+    found = {f"limits.{x}": plan[x] for x in ("decision", "expected_loss", "shadow_price")}
+    pair = dict(zip(["towards", "against"], classifier.classes_, strict=False))
+    found["reasons"] = classifier.reasons(cases[:1], **pair)["contribution"]
+    if hasattr(classifier, "typicality"):
+        found["value_of_measuring"] = classifier.value_of_measuring(cases[2:3])["value"]
+    return found
+
+
+def advice_of_functions():
+    """Return the results of the functions and arguments that release 0.2 added."""
+    shares = {"barolo": 0.2, "grignolino": 0.8}
+    loss = bm.Loss.zero_one(list(shares)).with_reject(0.2)
+    models = {"stack": bm.StackedClassifier(), "gaussian": _gaussian()}
+    options = {"class_prior": shares, "limits": {"reject": 0.1}, "cv": 3, "random_state": 0}
+    comparison = bm.compare(*TWO, loss, models=models, **options)
+    curve = bm.roc(TWO[1], -TWO[0]["alcohol"])
+    clf = fitted("shared_diagonal")
+    moved = clf.predictive(CASES).with_class_prior(shares, trained_on="uniform")
+    checks = clf.check(*TWO)
+    found = {
+        "compare.class_prior": comparison.table[["loss", "expected_loss", "log_loss"]],
+        "roc.interval": [curve.area_low, curve.area_high],
+        "threshold_for": curve.threshold_for(sensitivity=0.9),
+        "with_class_prior": moved.probabilities(),
+        "prevalence.held_out": bm.prevalence(clf, _X[1:130:2], held_out=MORE),
+        "check": checks[["value", "p_value"]],
+        "check.index": checks.index,
+    }
+    return _as_arrays(found)
 
 
 def answers_of_functions():
@@ -193,28 +295,30 @@ _ATTRIBUTES = [
 def _attributes(estimator):
     names = ["n_components_"] if isinstance(estimator, bm.MixtureDensity) else _ATTRIBUTES
     found = {name: getattr(estimator, name, None) for name in names}
+    if estimator.n_features_in_ > _TABLE.shape[1]:  # a wide table's would fill the record
+        found["covariances_"] = found["covariances_"][:, :3]
     prior = getattr(estimator, "prior_", None)
     found["prior_"] = type(prior).__name__
     found |= {name: getattr(prior, name, None) for name in ("pooling", "strength")}
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _decisions(classifier):
+def _decisions(classifier, cases):
     classes = classifier.classes_.tolist()
     loss = bm.Loss.zero_one(classes).with_reject(0.45)
     shifted = dict(zip(classes, np.arange(1, len(classes) + 1) / np.arange(len(classes) + 1).sum()))  # noqa: B905
     results = {
-        "decide": classifier.decide(CASES, loss).drop_vars("margin_mcse"),
-        "shifted": classifier.decide(CASES, loss, class_prior=shifted)[["probability"]],
-        "uncertainty": classifier.uncertainty(CASES, loss).drop_vars("effective_draws"),
-        "interval": classifier.predictive(CASES).interval(0.8),
-        "explain": classifier.explain(CASES),
+        "decide": classifier.decide(cases, loss).drop_vars("margin_mcse"),
+        "shifted": classifier.decide(cases, loss, class_prior=shifted)[["probability"]],
+        "uncertainty": classifier.uncertainty(cases, loss).drop_vars("effective_draws"),
+        "interval": classifier.predictive(cases).interval(0.8),
+        "explain": classifier.explain(cases),
     }
     found = {f"{call}.{name}": x for call, result in results.items() for name, x in result.items()}
-    found["predict"] = classifier.predict(CASES.dropna())
-    found["predict_proba"] = classifier.predict_proba(CASES)
+    found["predict"] = classifier.predict(cases.dropna())
+    found["predict_proba"] = classifier.predict_proba(cases)
     if hasattr(classifier, "typicality"):
-        found["typicality"] = classifier.typicality(CASES)
+        found["typicality"] = classifier.typicality(cases)
     return found
 
 
@@ -224,7 +328,7 @@ def _sample_moments(estimator, seed):
     except (AttributeError, bm.InputError):
         return {}
     rows = drawn[0] if isinstance(drawn, tuple) else drawn
-    return {"sample.quartiles": rows.quantile([0.25, 0.5, 0.75])}
+    return {"sample.quartiles": rows.select_dtypes("number").quantile([0.25, 0.5, 0.75])}
 
 
 def _as_arrays(found):

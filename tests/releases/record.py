@@ -35,15 +35,21 @@ def across_seeds(runs):
 
 
 def record(name, folder):
-    fresh, continued, reloaded = [], [], []
+    fresh, advised, continued, reloaded = [], [], [], []
     file = folder / f"{name}.nc"
     for seed in reversed(range(SEEDS)):  # so that the file of seed 0 is the one that stays
         estimator = programs.fitted(name, seed)
         estimator.save(file)
         fresh.insert(0, programs.answers(estimator, seed))
+        advised.insert(0, programs.advice(estimator) if name in programs.ADVISED else {})
         continued.insert(0, programs.answers_after_more_rows(estimator, seed))
         reloaded.insert(0, programs.answers_after_more_rows(bm.load(file), seed))
-    stages = {"fit": fresh, "partial_fit": continued, "partial_fit after load": reloaded}
+    stages = {
+        "fit": fresh,
+        "advice": advised,
+        "partial_fit": continued,
+        "partial_fit after load": reloaded,
+    }
     return {stage: across_seeds(runs) for stage, runs in stages.items()}
 
 
@@ -62,7 +68,8 @@ if __name__ == "__main__":
     folder.mkdir()
     paths = surface.public_paths(Path(bm.__file__).parents[1] / "docs" / "api.md")
     write(folder / "surface.json", {path: surface.describe(path) for path in paths})
-    write(folder / "functions.json", {"fit": across_seeds([programs.answers_of_functions()])})
+    functions = {"fit": programs.answers_of_functions(), "advice": programs.advice_of_functions()}
+    write(folder / "functions.json", {x: across_seeds([run]) for x, run in functions.items()})
     for name in programs.NAMES:
         print(name, flush=True)
         write(folder / f"{name}.json", record(name, folder))

@@ -22,6 +22,8 @@ def describe(path):
         return {"": _parameters(found)}
     own = [base for base in found.__mro__ if base.__module__.startswith("bayesmodels")]
     names = {name for base in own for name in vars(base) if not name.startswith("_")}
+    if hasattr(found, "get_params") and not hasattr(found, "fit"):
+        names = set()  # a prior promises only its arguments
     members = {name: _parameters(getattr(found, name)) for name in sorted(names)}
     members = {name: x for name, x in members.items() if not name.endswith("_request")}
     bases = [base.__name__ for base in found.__mro__[1:] if _is_public(base, own)]

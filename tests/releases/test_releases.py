@@ -19,7 +19,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.
 # A new run against the mean of the recorded ones is Student-t. Ten thousand numbers are compared.
 SPREADS = stats.t.isf(1e-7, SEEDS - 1) * np.sqrt(1 + 1 / SEEDS)
 SIMULATED = ("typicality", "sample.quartiles")  # even from stored draws
-STRUCTURES = {"nuts": "conjugate", "nuts_mean": "conjugate"}
+STRUCTURES = {"nuts": "conjugate", "nuts_mean": "conjugate", "nuts_with_gaps": "gaps"}
 COMPILING = set(programs.COMPILED) - {"nuts_gaps"}  # Gibbs sampling now serves that one
 NEEDS_DRAWS = ("uncertainty.", "interval.")
 
@@ -33,13 +33,20 @@ def typicality_is_corrected(estimator):
     return hasattr(estimator, "typicality") and not fitted_model(estimator).knows_its_tails
 
 
-def each_program(*, fitting):
-    for release in RELEASES:
-        for name in programs.NAMES:
-            structure = STRUCTURES.get(name, name.removeprefix("nuts_"))
-            marks = [pytest.mark.compiles(structure)] * (fitting and name in COMPILING)
-            if (release / f"{name}.json").exists():
-                yield pytest.param(release, name, id=f"{release.name}-{name}", marks=marks)
+def releases_with(name):
+    return [release for release in RELEASES if (release / f"{name}.json").exists()]
+
+
+def each_program():
+    for name in programs.NAMES:
+        structure = STRUCTURES.get(name, name.removeprefix("nuts_"))
+        yield pytest.param(name, marks=[pytest.mark.compiles(structure)] * (name in COMPILING))
+
+
+def each_file():
+    for name in programs.NAMES:
+        for release in releases_with(name):
+            yield pytest.param(release, name, id=f"{release.name}-{name}")
 
 
 def differences(found, expected, *, precision=1e-9, same_draws=False):
@@ -71,24 +78,28 @@ def test_every_public_signature_still_takes_its_calls(release):
             assert surface.accepts_calls_of(now[member], parameters), f"{path}.{member}"
 
 
-@pytest.mark.parametrize(("release", "name"), list(each_program(fitting=True)))
-def test_a_program_gives_the_same_numbers(release, name):
-    expected = recorded(release, name)
+@pytest.mark.parametrize("name", list(each_program()))
+def test_a_program_gives_the_same_numbers(name):
     precision = 1e-6 if name in programs.OPTIMISED else 1e-9
     estimator = programs.fitted(name)
     found = programs.answers(estimator)
-    if typicality_is_corrected(estimator):
-        for stage in ("fit", "partial_fit"):
-            expected[stage].pop("typicality", None)
-    if name in programs.COMPILED:  # the optimiser's answer stands in the summary of a posterior
-        assert not differences(
-            found, {"summary.mle": expected["fit"].pop("summary.mle")}, precision=1e-6
-        )
-    assert not differences(found, expected["fit"], precision=precision)
-    assert not differences(programs.answers_after_more_rows(estimator), expected["partial_fit"])
+    advice = programs.advice(estimator) if name in programs.ADVISED else {}
+    corrected = typicality_is_corrected(estimator)
+    continued = programs.answers_after_more_rows(estimator)
+    for release in releases_with(name):
+        expected = recorded(release, name)
+        if corrected and release.name == "0.1.0":
+            for stage in ("fit", "partial_fit"):
+                expected[stage].pop("typicality", None)
+        if name in programs.COMPILED:  # the optimiser's answer stands in a posterior's summary
+            mle = {"summary.mle": expected["fit"].pop("summary.mle")}
+            assert not differences(found, mle, precision=1e-6), release.name
+        assert not differences(found, expected["fit"], precision=precision), release.name
+        assert not differences(advice, expected.get("advice", {})), release.name
+        assert not differences(continued, expected["partial_fit"]), release.name
 
 
-@pytest.mark.parametrize(("release", "name"), list(each_program(fitting=False)))
+@pytest.mark.parametrize(("release", "name"), list(each_file()))
 @pytest.mark.parametrize("saved_again", [False, True], ids=["as_written", "saved_again"])
 def test_a_saved_model_opens_whole(release, name, saved_again, tmp_path):
     expected = recorded(release, name)
@@ -98,13 +109,17 @@ def test_a_saved_model_opens_whole(release, name, saved_again, tmp_path):
         estimator = bm.load(tmp_path / "again.nc")
     same_draws = name in programs.COMPILED or name == "known_draws"
     assert not differences(programs.answers(estimator), expected["fit"], same_draws=same_draws)
+    if expected.get("advice"):
+        assert not differences(programs.advice(estimator), expected["advice"])
     continued = programs.answers_after_more_rows(estimator)
     assert not differences(continued, expected["partial_fit after load"])
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
-def test_the_functions_give_the_same_numbers(release):
-    assert not differences(programs.answers_of_functions(), recorded(release, "functions")["fit"])
+def test_the_functions_give_the_same_numbers():
+    found = {"fit": programs.answers_of_functions(), "advice": programs.advice_of_functions()}
+    for release in RELEASES:
+        for stage, expected in recorded(release, "functions").items():
+            assert not differences(found[stage], expected), release.name
 
 
 def test_the_net_passes_other_draws_and_catches_other_models():
