@@ -13,6 +13,22 @@ from bayesmodels.engines import stacks
 SHAPES = list(product(["full", "diagonal", "spherical"], [False, True]))
 every_shape = pytest.mark.parametrize(("covariance", "shared"), SHAPES)
 
+
+def slow_but(quick, cases):
+    """Return the cases for `parametrize`, with all but the `quick` ones marked as slow."""
+    assert set(quick) <= set(cases)
+    return [
+        pytest.param(
+            *(x if isinstance(x, tuple) else [x]), marks=[pytest.mark.slow] * (x not in quick)
+        )
+        for x in cases
+    ]
+
+
+def every_shape_slow_but(*quick):
+    return pytest.mark.parametrize(("covariance", "shared"), slow_but(quick, SHAPES))
+
+
 TRIAGE = bm.Loss(
     {
         "treat": {0: 1.0, 1: 0.0},

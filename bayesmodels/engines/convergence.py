@@ -28,7 +28,7 @@ def diagnose(
     fewest = _FEWEST_ESS_PER_CHAIN * max(chains, 4)
     worst = {name: pd.Series(column) for name, column in columns.items()}
     rows = {
-        "divergences": (divergences, 0, "Pass sampler_kwargs={'target_accept': 0.98}."),
+        "divergences": (divergences, 0, "Pass sampler_kwargs={'target_accept': 0.99}."),
         "r_hat": (worst["r_hat"].max(), _MOST_R_HAT, advice),
         "ess_bulk": (worst["ess_bulk"].min(), fewest, "Raise draws."),
         "ess_tail": (worst["ess_tail"].min(), fewest, "Raise draws."),

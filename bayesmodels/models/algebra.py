@@ -1,6 +1,8 @@
 """Compact matrices in PyTensor, as `numerics.matrices` has them in NumPy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +12,24 @@ Tensor: TypeAlias = Any
 
 
 class Algebra(ABC):
-    """The operations on matrices of one `size`, in one compact form."""
+    """The operations on matrices of one `size`, in one compact form.
 
-    def __init__(self, size: int) -> None:
+    Every constant that depends on the size passes through `sized`; see `Context.sized`.
+    """
+
+    def __init__(self, size: int, sized: Callable[[Any], Tensor] = np.asarray) -> None:
         self.size = size
+        self._sized = sized
+
+    @cached_property
+    def ones(self) -> Tensor:
+        """A vector of ones, (D,)."""
+        return self._sized(np.ones(self.size))
+
+    @cached_property
+    def identity(self) -> Tensor:
+        """The identity matrix, (D, D)."""
+        return self._sized(np.eye(self.size))
 
     @abstractmethod
     def lower(self, diagonal: Tensor, below: Tensor | None) -> Tensor:
@@ -70,7 +86,7 @@ class DiagonalAlgebra(Algebra):
     """Matrices held as their diagonals, (..., D). It serves the spherical shape too."""
 
     def lower(self, diagonal: Tensor, below: Tensor | None) -> Tensor:
-        return diagonal * np.ones(self.size) if diagonal.type.shape[-1] == 1 else diagonal
+        return diagonal * self.ones if diagonal.type.shape[-1] == 1 else diagonal
 
     def transpose(self, matrix: Tensor) -> Tensor:
         return matrix
@@ -97,7 +113,7 @@ class DiagonalAlgebra(Algebra):
         return matrix
 
     def dense(self, matrix: Tensor) -> Tensor:
-        return matrix[..., None] * np.eye(self.size)
+        return matrix[..., None] * self.identity
 
     def trace_of_whitened(self, whitener: Tensor, scatter: Tensor) -> Tensor:
         return (whitener**2 * scatter).sum()
@@ -112,13 +128,31 @@ class DiagonalAlgebra(Algebra):
 class DenseAlgebra(Algebra):
     """Matrices held whole, (..., D, D)."""
 
+    @cached_property
+    def is_below(self) -> Tensor:
+        """Ones below the diagonal, and zeros elsewhere, (D, D)."""
+        return self._sized(np.tri(self.size, k=-1))
+
     def lower(self, diagonal: Tensor, below: Tensor | None) -> Tensor:
-        matrix = diagonal[..., None] * np.eye(self.size)
-        if below is None:
-            return matrix
+        matrix = diagonal[..., None] * self.identity
+        return matrix if below is None else matrix + self.strictly_lower(below)
+
+    def strictly_lower(self, below: Tensor) -> Tensor:
+        """Lay out entries (..., pairs) row by row below a diagonal of zeros."""
+        place = np.zeros((self.size, self.size), dtype=np.int64)
+        place[np.tril_indices(self.size, -1)] = np.arange(self.size * (self.size - 1) // 2)
         # The batch goes last, because PyTensor 2 cannot vectorise an index that holds a slice.
-        filled = matrix.transpose(1, 2, 0)[np.tril_indices(self.size, -1)].set(below.T)
-        return filled.transpose(2, 0, 1)
+        laid_out = below.T[self._sized(place.T)].T
+        return pt.specify_shape(laid_out, (*below.type.shape[:-1], None, None)) * self.is_below
+
+    def correlation_root(self, partial: Tensor, log_unexplained: Tensor) -> Tensor:
+        """Return the root of a correlation matrix, from partial correlations z and log(1 - z^2).
+
+        Both are strictly lower. L[i, j] = z[i, j] sqrt(prod over l < j of (1 - z[i, l]^2)), with
+        z[i, i] = 1 (Lewandowski, Kurowicka and Joe, 2009).
+        """
+        before = self.apply(self.is_below, log_unexplained)  # `cumsum` is slow to compile
+        return (partial + self.identity) * pt.exp(before / 2)
 
     def transpose(self, matrix: Tensor) -> Tensor:
         return matrix.mT
@@ -140,10 +174,10 @@ class DenseAlgebra(Algebra):
         return pt.linalg.cholesky(covariance)
 
     def invert_lower(self, root: Tensor) -> Tensor:
-        return pt.linalg.solve_triangular(root, np.eye(self.size), lower=True, b_ndim=2)
+        return pt.linalg.solve_triangular(root, self.identity, lower=True, b_ndim=2)
 
     def diagonal(self, matrix: Tensor) -> Tensor:
-        return (matrix * np.eye(self.size)).sum(axis=-1)
+        return (matrix * self.identity).sum(axis=-1)
 
     def dense(self, matrix: Tensor) -> Tensor:
         return matrix
@@ -157,8 +191,11 @@ class DenseAlgebra(Algebra):
         # A missing value can move the whitened residual anywhere along its column of the
         # whitener, so integrating it out projects those columns away.
         columns = whitener * absent[:, None]
-        root = self.root(columns.mT @ columns + self.lower(1 - absent, None))
-        directions = pt.linalg.solve_triangular(root, columns.mT, lower=True, b_ndim=2)
-        projection = np.eye(self.size) - directions.mT @ directions
-        lost = pt.log(self.diagonal(root)).sum(axis=-1)
+        gram = columns.mT @ columns + self.lower(1 - absent, None)
+        # At unit length the determinant stays within range. Cholesky's gradient would not compile.
+        length = pt.sqrt(self.diagonal(gram))
+        directions = columns / length[:, None]
+        cosines = gram / (length[:, :, None] * length[:, None])
+        projection = self.identity - directions @ self.inverse(cosines) @ directions.mT
+        lost = self.log_det(cosines) / 2 + pt.log(length).sum(axis=-1)
         return projection @ whitener, self.apply(projection, offset), lost

@@ -17,13 +17,13 @@ FEWEST_NU = 2.1
 MOST_NU = 200.0
 
 
-def build_model(specification: Specification) -> pm.Model:
+def build_model(specification: Specification, *, only_for_nuts: bool = False) -> pm.Model:
     """Build the model, with `weight`, `mu`, `cov` and `variance` in the user's units.
 
     Its data enter as per-class statistics where they can, through the potential "likelihood".
     """
     with _empty_model(specification) as model:
-        context = Context(specification)
+        context = Context(specification, only_for_nuts=only_for_nuts)
         weight = specification.prior.declare_weights(context)
         terms = []
         if context.structure.n_features:
@@ -60,10 +60,12 @@ def build_observed(specification: Specification, rows: LabelledRows) -> pm.Model
 
 def build_sampled(specification: Specification) -> pm.Model:
     """Build what the engine runs: the model, less whatever has an exact posterior of its own."""
-    if not specification.prior.collapsed:
-        return build_model(replace(specification, shares=None))
+    prior = specification.prior
+    if not prior.collapsed:
+        return build_model(replace(specification, shares=None), only_for_nuts=prior.standardised)
     with _empty_model(specification) as model:
-        pm.Potential("likelihood", specification.prior.declare_collapsed(Context(specification)))
+        context = Context(specification, only_for_nuts=True)
+        pm.Potential("likelihood", prior.declare_collapsed(context))
     return model
 
 

@@ -1,13 +1,21 @@
 """The hyperparameters of `HierarchicalPrior` in PyMC, and the data's evidence for them.
 
 Everything here is in units of the pooled standard deviations, about the mean of the class means.
+
+How well the data fix some hyperparameters depends on others, which makes funnels in which NUTS
+diverges. So NUTS measures each such variable in its approximate posterior standard deviation, given
+the others. That is partial non-centring (Papaspiliopoulos, Roberts and Sköld, 2007, "A general
+framework for the parametrization of hierarchical models"), and it leaves the posterior as it is.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from scipy.linalg import helmert
 
 from bayesmodels.models.algebra import Tensor
@@ -40,27 +48,33 @@ class Hyperparameters(NamedTuple):
 def declare(context: Context) -> Hyperparameters:
     """Make the hyperparameters, and name them in the user's units."""
     structure = context.structure
-    order = structure.shape.order(structure.n_features)
+    order = context.sized(float(structure.shape.order(structure.n_features)))
     several = structure.n_covariances > 1
     strength = pt.as_tensor(np.float64(1))  # with one set of variances, there is nothing to learn
     if several or structure.n_pairs:
-        log_strength = pm.Normal("log_covariance_strength", np.log(order + 10), _LOG_STRENGTH)
+        log_strength = pm.Normal("log_covariance_strength", pt.log(order + 10), _LOG_STRENGTH)
         strength = _bounded_exp(log_strength)
     dof = order + 1 + pm.Deterministic("covariance_strength", strength)
 
-    log_sd = _log_sd(context)
-    sd = pt.exp(log_sd) * np.ones(structure.n_features)
+    # What each class's rows are worth, in rows, as evidence of the typical covariance.
+    information = dof * context["count"] / (dof + context["count"])
+
+    log_sd = _log_sd(context, information)
+    sd = pt.exp(log_sd)
+    sd = sd * context.algebra.ones if structure.shape.one_variance else sd
     in_units = sd * context["pooled_sd"] * np.ones((structure.n_classes, 1))
     pm.Deterministic("typical_sd", in_units, dims=("label", "feature"))
-    log_det = structure.n_variances * pt.log(dof) + 2 * log_sd.sum(axis=-1)
+    log_det = context.sized(float(structure.n_variances)) * pt.log(dof) + 2 * log_sd.sum(axis=-1)
     if several and structure.n_pairs:
-        correlation, log_det_correlation = _correlation(context)
+        correlation, log_det_correlation = _correlation(context, information)
         typical = sd[:, :, None] * correlation * sd[:, None]
         log_det += log_det_correlation
     else:
         typical = context.algebra.lower(sd**2, None)
-    centre, kappa = _means(context) if structure.n_classes > 1 else (None, None)
-    return Hyperparameters(centre, kappa, dof, dof * typical, log_det)
+    if structure.n_classes == 1:
+        return Hyperparameters(None, None, dof, dof * typical, log_det)
+    variance = (dof * sd**2 + context["unit_squares"]) / (dof + context["added_dof"][:, None])
+    return Hyperparameters(*_means(context, variance), dof, dof * typical, log_det)
 
 
 def log_evidence(context: Context, given: Hyperparameters) -> Tensor:
@@ -71,6 +85,7 @@ def log_evidence(context: Context, given: Hyperparameters) -> Tensor:
     """
     structure = context.structure
     shape = structure.shape
+    n_features = context.sized(float(structure.n_features))
     scale = given.scale + context["unit_scatter"]
     total = 0
     if given.kappa is not None:
@@ -82,15 +97,15 @@ def log_evidence(context: Context, given: Hyperparameters) -> Tensor:
         )
         conflict = conflict.sum(axis=0, keepdims=True) if structure.n_covariances == 1 else conflict
         scale += conflict.sum(axis=-1, keepdims=True) if shape.one_variance else conflict
-        total = structure.n_features / 2 * pt.log(share).sum()
+        total = n_features / 2 * pt.log(share).sum()
 
     dof = given.dof + context["added_dof"]
     if shape.correlated:  # dividing by the dof keeps the determinant within range
         log_det = context.algebra.log_det(scale / dof[:, None, None])
-        log_det += structure.n_features * pt.log(dof)
+        log_det += n_features * pt.log(dof)
     else:
-        log_det = pt.log(scale[:, : structure.n_variances]).sum(axis=-1)
-    steps = np.arange(structure.n_variances) * shape.correlated
+        log_det = pt.log(context.basis.on_diagonal(scale)).sum(axis=-1)
+    steps = context.sized(np.arange(float(structure.n_variances)) * shape.correlated)
     gammas = pt.gammaln((dof[:, None] - steps) / 2) - pt.gammaln((given.dof - steps) / 2)
     return total + gammas.sum() + (given.dof * given.log_det - dof * log_det).sum() / 2
 
@@ -100,52 +115,61 @@ def _bounded_exp(log_weight: Tensor) -> Tensor:
     return pt.exp(pt.minimum(log_weight, 18))
 
 
-def _log_sd(context: Context) -> Tensor:
+def _log_sd(context: Context, information: Tensor) -> Tensor:
     """Make the logs of the typical standard deviations, (G, free variances)."""
     structure = context.structure
     common = pm.Normal("log_sd", 0, _LOG_SD, **context.sizes("pivot"))
     if structure.n_covariances == 1:
         return common[None]
     # Contrasts between the classes, since their sum could not be told from the common part.
-    contrasts = pm.StudentT("log_sd_shift", 4, 0, sigma=_LOG_SD_SHIFT, **context.sizes("contrast"))
-    contrasts = contrasts[:, None]
-    if structure.n_pairs:  # or else the covariance's own spread does this work
-        spread = pm.HalfNormal("log_sd_spread", _LOG_SD_SPREAD)
-        contrasts += spread * pm.Normal("log_sd_deviation", **context.sizes("contrast", "pivot"))
-    return common + helmert(structure.n_classes).T @ contrasts
+    shift = pm.StudentT("log_sd_shift", 4, 0, sigma=_LOG_SD_SHIFT, **context.sizes("contrast"))
+    if not structure.n_pairs:  # then the covariance's own spread tells the features apart
+        return common + _by_class(context, shift[:, None])
+    spread = pm.HalfNormal("log_sd_spread", _LOG_SD_SPREAD, default_transform=_Softplus())
+    # Each row adds 2 to the precision of a log sd.
+    precision = 1 + spread**2 * information.sum() * context.sized(2 / structure.n_classes)
+    deviation = context.reparametrised(
+        "log_sd_deviation", pm.Normal.dist, ("contrast", "pivot"), _with_precision(precision)
+    )
+    shift = shift[:, None] * context.algebra.ones  # broadcast like this, it compiles sooner
+    return common + _by_class(context, shift + spread * deviation)
 
 
-def _correlation(context: Context) -> tuple[Tensor, Tensor]:
+def _by_class(context: Context, contrasts: Tensor) -> Tensor:
+    """Turn orthonormal contrasts (K - 1, D) into effects (K, D) that sum to zero."""
+    basis = context.sized(helmert(context.structure.n_classes))
+    return (basis[:, :, None] * contrasts[:, None]).sum(axis=0)
+
+
+def _correlation(context: Context, information: Tensor) -> tuple[Tensor, Tensor]:
     """Make an LKJ matrix and its log determinant, from partial correlations tanh(w / sqrt(2 b)).
 
-    Each has density (1 - z^2)^(b - 1), for b = eta + (D - 2 - column) / 2. That scaling keeps w
-    near the standard normal whatever eta is, so that NUTS meets no funnel.
+    Each has density (1 - z^2)^(b - 1), for b = eta + (D - 2 - column) / 2. That scaling keeps the
+    prior of w near the standard normal, whatever eta is.
     """
     size = context.structure.n_features
     log_eta = pm.Normal("log_lkj_shape", *_LOG_LKJ_SHAPE)
     eta = pm.Deterministic("lkj_shape", _bounded_exp(log_eta))
-    below = np.tril_indices(size, -1)
-    b = eta + (size - 2 - below[1]) / 2
-    w = pm.CustomDist(
-        "partial_correlation_score",
-        b,
-        logp=lambda w, b: (
-            b * _log_sech_squared(w / pt.sqrt(2 * b))
-            - pt.log(2 * np.pi * b) / 2
-            + pt.gammaln(b + 0.5)
-            - pt.gammaln(b)
-        ),
-        random=_draw_scores,
-        class_name="LKJScore",
-        **context.sizes("pair"),
+    column = np.tril_indices(size, -1)[1]
+    b = eta + context.sized((size - 2 - column) / 2)
+    prior = partial(
+        pm.CustomDist.dist, b, logp=_score_logp, random=_draw_scores, class_name="LKJScore"
     )
-    angle = pt.zeros((size, size))[below].set(w / pt.sqrt(2 * b))
+    precision = 1 + information.sum() / (2 * b)
+    w = context.reparametrised(
+        "partial_correlation_score", prior, ("pair",), _with_precision(precision)
+    )
+    angle = context.dense.strictly_lower(w / pt.sqrt(2 * b))
     unexplained = _log_sech_squared(angle)
-    left = pt.exp((unexplained.cumsum(axis=1) - unexplained) / 2)
-    root = (pt.tanh(angle) + np.eye(size)) * left
+    root = context.dense.correlation_root(pt.tanh(angle), unexplained)
     correlation = context.algebra.apply(root, root)  # root root', as a sum that compiles sooner
     pm.Deterministic("typical_correlation", correlation, dims=("feature", "feature_bis"))
     return correlation, unexplained.sum()
+
+
+def _score_logp(w: Tensor, b: Tensor) -> Tensor:
+    constant = pt.gammaln(b + 0.5) - pt.gammaln(b) - pt.log(2 * np.pi * b) / 2
+    return b * _log_sech_squared(w / pt.sqrt(2 * b)) + constant
 
 
 def _draw_scores(b: Array, rng: np.random.Generator, size: Any) -> Array:
@@ -159,23 +183,61 @@ def _log_sech_squared(angle: Tensor) -> Tensor:
     return -2 * pt.log(pt.cosh(angle))
 
 
-def _means(context: Context) -> tuple[Tensor, Tensor]:
+def _means(context: Context, variance: Tensor) -> tuple[Tensor, Tensor]:
     """Make the centre of the class means (K, D), and its weight in rows."""
     log_kappa = pm.Logistic("log_mean_strength", 0, _LOG_MEAN_STRENGTH)
     kappa = pm.Deterministic("mean_strength", pt.exp(log_kappa))
-    # Measured in the spread of the sample means, the common centre's posterior ignores kappa.
-    spread = pt.sqrt(1 / kappa + context["mean_noise"])
-    width = _CENTRE * context["spread_of_means"] / spread
-    common = pm.Normal("centre_score", 0, width, **context.sizes("axis"))
+    common = _common_centre(context, kappa, variance)
     own = pm.Normal(
         "own_centre_score",
         context["own_mean"],
         context["own_sd"],
         **context.sizes("contrast", "axis"),
     )
-    contrasts = context["own_location"] + context["own_step"] * own
-    centre = spread * context.algebra.apply(context["unit_root"], common)
-    centre += helmert(context.structure.n_classes).T @ contrasts
+    centre = common + _by_class(context, context["own_location"] + context["own_step"] * own)
     in_units = context["origin"] + centre * context["pooled_sd"]
     pm.Deterministic("mean_centre", in_units, dims=("label", "feature"))
     return centre, kappa
+
+
+def _common_centre(context: Context, kappa: Tensor, variance: Tensor) -> Tensor:
+    """Make the centre that the classes share, (D,), which is normal with the pooled correlations.
+
+    Its posterior is near a mean of the sample means, each weighted by its precision. The rough
+    `variance` (G, D) of the rows serves only to find that.
+    """
+    apply = context.algebra.apply
+    width = _CENTRE * context["spread_of_means"]
+    unit = pt.sqrt(1 / kappa + context["mean_noise"])  # of the score: how far sample means stray
+    weights = 1 / (variance * (1 / kappa + 1 / context["count"][:, None]))
+    precision = weights.sum(axis=0) + width**-2
+    location = (weights * context["common_mean"]).sum(axis=0) / precision
+
+    def to_score(standard: Tensor) -> tuple[Tensor, Tensor]:
+        centre = location + apply(context["unit_root"], standard) / pt.sqrt(precision)
+        return apply(context["unit_whitener"], centre) / unit, -pt.log(precision * unit**2) / 2
+
+    prior = partial(pm.Normal.dist, 0, width / unit)
+    score = context.reparametrised("centre_score", prior, ("axis",), to_score)
+    return unit * apply(context["unit_root"], score)
+
+
+def _with_precision(precision: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """Return the map from a standard normal to this precision, with its log Jacobian."""
+    return lambda standard: (standard / pt.sqrt(precision), -pt.log(precision) / 2)
+
+
+class _Softplus(Transform):
+    """x = log(1 + exp(u)). Under the usual log, a half-normal's upper tail would be a cliff."""
+
+    name = "softplus"
+    ndim_supp = 0
+
+    def forward(self, x: Tensor, *inputs: Tensor) -> Tensor:
+        return x + pt.log1mexp(-x)
+
+    def backward(self, u: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.softplus(u)
+
+    def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
+        return -pt.softplus(-u)

@@ -36,7 +36,7 @@ def of_rows(context: Context, parameters: Parameters) -> Tensor:
     whitener = algebra.product(parameters.whitener, context["row_basis"])[covariance]
     offset = parameters.offset[label]
     log_det = parameters.log_det[covariance]
-    size: Tensor = structure.n_features
+    size = context.sized(float(structure.n_features))
     if structure.missing:
         whitener, offset, lost = algebra.marginalise(whitener, offset, context["absent"])
         log_det = log_det - lost

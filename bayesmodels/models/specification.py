@@ -17,6 +17,7 @@ from bayesmodels.models.likelihood import Likelihood
 from bayesmodels.numerics.arrays import Array, Variables, missing_patterns
 
 DATA_PREFIX = "data_"  # keeps the data's names in the model clear of a custom prior's
+UNREPORTED = "__"  # ends the name of a variable that only the sampler needs, as in PyMC
 ALONG_ROWS = {
     "group_label", "group_count", "absent", "row_group", "row_weight", "carries_mean", "rows",
 }  # fmt: skip

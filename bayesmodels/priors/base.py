@@ -38,7 +38,8 @@ class Prior(Record, BaseEstimator, ABC):
     has_units = False  # it holds numbers on the scale of the features
     concentration = 1.0  # of the Dirichlet prior on the class weights
     # A promise that its variables are of order 1 and keep within their bounds, and that it reads
-    # no number but its `constants`. Its compiled code is then reused without being inspected.
+    # no number but its `constants`. Its graph is then reused without being inspected, and has
+    # open lengths, so any constant that depends on them should pass through `Context.sized`.
     standardised = False
     # NUTS samples only its hyperparameters, by `declare_collapsed` and `given_hyperparameters`.
     collapsed = False
@@ -118,7 +119,9 @@ class Prior(Record, BaseEstimator, ABC):
 
         if not context.structure.learned_weights:
             return pm.Deterministic("weight", context["fixed_weight"], dims="label")
-        return pm.Dirichlet("weight", np.ones(context.structure.n_classes), dims="label")
+        return pm.Dirichlet(
+            "weight", context.sized(np.ones(context.structure.n_classes)), dims="label"
+        )
 
     @abstractmethod
     def declare(self, context: Context) -> Parameters:

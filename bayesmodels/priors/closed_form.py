@@ -97,7 +97,7 @@ class ClosedFormPrior(Prior):
         diagonal, below = self.declare_triangle(context)
         whitener = algebra.transpose(algebra.lower(pm.math.sqrt(diagonal), below))
         replicates = structure.shape.replicates(structure.n_features)
-        log_det = replicates / 2 * pm.math.log(diagonal).sum(axis=-1)
+        log_det = context.sized(replicates / 2) * pm.math.log(diagonal).sum(axis=-1)
 
         sizes = context.sizes("label", "axis")
         if "prior_sd_mean" in context:
@@ -108,7 +108,8 @@ class ClosedFormPrior(Prior):
         else:
             offset = pm.Flat("mean_offset", **sizes)
             # Flat in mu, not in the offset: this is the Jacobian between them.
-            pm.Potential("mean_prior", -structure.n_classes * log_det.mean())
+            sharing = structure.n_classes / structure.n_covariances
+            pm.Potential("mean_prior", -context.sized(sharing) * log_det.sum())
         root = algebra.product(context["to_user_units"], algebra.inverse(whitener))
         mu = context["sample_mean"] + algebra.apply(root, offset)
         return Parameters(whitener, offset, log_det, mu, root, (diagonal, below))

@@ -42,7 +42,7 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
     """
 
     standardised = collapsed = True
-    target_accept = 0.95
+    target_accept = 0.97
 
     def resolved(self, likelihood: Likelihood) -> Self:
         if likelihood.family.student_t:
@@ -83,8 +83,16 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
         pooled = (pooled + spare * matrices.from_diagonal(np.ones(len(origin)))) / (
             spare + rows.sum()
         )
-        found |= {"origin": origin, "unit_mean": unit_mean, "unit_root": matrices.root(pooled)}
-        return found | _own_centres(unit_mean, float((1 / count).mean()))
+        root = matrices.root(pooled)
+        found |= _own_centres(unit_mean, float((1 / count).mean()))
+        return found | {
+            "origin": origin,
+            "unit_mean": unit_mean,
+            "unit_root": root,
+            "unit_whitener": matrices.inverse(root),
+            "unit_squares": matrices.diagonal(found["unit_scatter"]),
+            "common_mean": unit_mean - helmert(len(count)).T @ found["own_location"],
+        }
 
     def declare(self, context: Context) -> Parameters:
         from bayesmodels.models import hierarchy, textbook

@@ -11,7 +11,6 @@ from bayesmodels.models.specification import Basis
 from bayesmodels.priors.base import Prior
 
 if TYPE_CHECKING:
-    from bayesmodels.models.algebra import Tensor
     from bayesmodels.models.context import Context, Parameters
 
 _MEAN_WIDTH = 10.0  # in standard deviations of the class
@@ -60,21 +59,9 @@ class LKJPrior(Prior, kind="LKJPrior"):
             shape = context["beta_shape"]
             sizes = context.sizes("covariance", "pair")
             share = pm.Beta("partial_correlation_share", shape, shape, **sizes)
-            root = algebra.diagonal(root)[:, :, None] * _correlation_root(context, 2 * share - 1)
+            partial = context.dense.strictly_lower(2 * share - 1)
+            unit_root = context.dense.correlation_root(partial, pm.math.log(1 - partial**2))
+            root = algebra.diagonal(root)[:, :, None] * unit_root
         offset = pm.Normal("mean_offset", 0, _MEAN_WIDTH, **context.sizes("label", "axis"))
         mu = context["sample_mean"] + algebra.apply(context["to_user_units"], offset)
         return context.from_moments(mu, root)
-
-
-def _correlation_root(context: Context, partial: Tensor) -> Tensor:
-    """Return the roots (G, D, D) of the correlations with partial correlations z (G, pairs).
-
-    L[i, j] = z[i, j] * sqrt(prod over l < j of (1 - z[i, l]^2)), with z[i, i] = 1.
-    """
-    import pytensor.tensor as pt
-
-    size = context.structure.n_features
-    ones = pt.as_tensor(np.ones((context.structure.n_covariances, size)))
-    triangle = context.algebra.lower(ones, partial)
-    unexplained = pt.log1p(-((triangle * np.tri(size, k=-1)) ** 2))
-    return triangle * pt.exp((unexplained.cumsum(axis=-1) - unexplained) / 2)

@@ -78,20 +78,12 @@ def test_clones_share_a_graph(function):
 
 
 @pytest.mark.compiles("changed prior")
+@pytest.mark.on_every_stack
 def test_a_changed_prior_is_the_one_that_is_sampled():
     for value in (5, 7):
         prior = bm.CustomPrior(partial(prior_with, pinned, value))
         clf = gaussian("diagonal", prior=prior).fit(X, y)
         np.testing.assert_allclose(clf.means_, value, atol=0.01)  # the prior's own sd
-
-
-def test_an_unnamed_shared_variable_is_refused():
-    def prior():
-        pm.Normal("mu", pytensor.shared(1.0), dims=BOTH)
-        pm.LogNormal("variance", dims=BOTH)
-
-    with pytest.raises(bm.InputError, match="shared"):
-        gaussian("diagonal", prior=bm.CustomPrior(prior)).fit(X, y)
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,7 @@ def test_the_reference_posterior_of_independent_features_is_that_of_each_columns
 
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.SamplingWarning")
+@pytest.mark.slow
 def test_it_is_calibrated():
     assert calibration.least_p_value(calibration.ranks("gibbs", 50)) > 1e-3
 
@@ -113,6 +114,7 @@ def test_selected_complete_rows_bias_neither_the_prior_nor_typicality():
     assert np.mean(flagged) - 3 * stats.sem(flagged) < 0.02
 
 
+@pytest.mark.slow
 def test_it_copes_when_no_row_is_complete():
     rows, labels = make((90, 90), 3)
     gappy = np.where(np.arange(180)[:, None] % 3 == np.arange(3), np.nan, rows)

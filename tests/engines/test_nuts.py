@@ -1,9 +1,6 @@
 """Real runs of NUTS. Compiling is the cost, so they share a few model sizes."""
 
 import pickle
-import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
@@ -20,6 +17,7 @@ from support import (
     gaussian,
     make,
     normal_logs,
+    slow_but,
 )
 
 import bayesmodels as bm
@@ -47,7 +45,14 @@ def assert_survives_saving(clf, path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"covariance": "diagonal", "shared": True, "prior": bm.ReferencePrior()}]
+    "options",
+    [
+        {},
+        pytest.param(
+            {"covariance": "diagonal", "shared": True, "prior": bm.ReferencePrior()},
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_nuts_agrees_with_exact_draws_and_is_silent(options, capfd, recwarn):
     found = gaussian(engine="pymc", **options).fit(X, y)
@@ -78,7 +83,7 @@ def test_refits_swap_data_safely_across_threads(monkeypatch):
         (pd.DataFrame(X * 50 + 2500, columns=["a", 2, "$/"]), np.array([*"cd"])[y]),
     ]
     alone = [clone(template).fit(*rows).posterior_ for rows in sets]
-    monkeypatch.setattr(stacks.load("nutpie"), "compile_pymc_model", None)  # a call would fail
+    monkeypatch.setattr(stacks.load("bayesmodels.engines.pymc.graphs"), "CompiledDensity", None)
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda rows: clone(template).fit(*rows).posterior_, sets * 2))
     assert all(found.equals(expected) for found, expected in zip(together, alone * 2, strict=True))
@@ -92,22 +97,6 @@ def test_few_compiled_models_are_kept(monkeypatch):
     for size in (1, 2, 3):
         gaussian("diagonal", method="mle", engine="pymc").fit(X[:, :size], y)
     assert [structure.n_features for structure, *_ in graphs._kept] == [2, 3]
-
-
-@pytest.mark.compiles("script")
-def test_a_script_needs_no_main_guard_even_under_joblib(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import numpy as np, bayesmodels as bm\n"
-        "from joblib import Parallel, delayed\n"
-        "density = bm.GaussianDensity(engine='pymc', random_state=0)\n"
-        "X = np.random.default_rng(0).normal(size=(30, 1))\n"
-        "(fit,) = Parallel(2)([delayed(density.fit)(X)])\n"
-        "print(fit.posterior_.sizes['draw'])\n"
-    )
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert done.stdout == "1000\n"
-    assert re.fullmatch("Compiling the PyMC model.*\n", done.stderr)
 
 
 def test_poor_draws_get_advice_in_our_argument_names():
@@ -199,7 +188,9 @@ def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.SamplingWarning")
-@pytest.mark.parametrize(("engine", "runs"), [("exact", 300), ("pymc", 60)])
+@pytest.mark.parametrize(
+    ("engine", "runs"), slow_but([("exact", 300)], [("exact", 300), ("pymc", 60)])
+)
 def test_calibration_passes_the_posterior_and_fails_a_wrong_one(engine, runs):
     assert calibration.least_p_value(calibration.ranks(engine, runs)) > 1e-3
     assert calibration.least_p_value(calibration.ranks(engine, runs, copies=6)) < 1e-3

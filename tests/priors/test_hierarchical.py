@@ -79,6 +79,47 @@ def test_the_evidence_and_the_predictive_are_those_of_the_stated_model(covarianc
         np.testing.assert_allclose(found, logsumexp(ahead) - np.log(3), rtol=1e-9)
 
 
+def log_hyperprior(values, data):
+    """Return the density of the free hyperparameters, as the manual states it."""
+    size = len(values["log_sd"])
+    b = np.exp(values["log_lkj_shape"]) + (size - 2 - np.tril_indices(size, -1)[1]) / 2
+    partial = np.tanh(values["partial_correlation_score"] / np.sqrt(2 * b))
+    unit = np.sqrt(np.exp(-values["log_mean_strength"]) + data["mean_noise"])
+    terms = [
+        stats.norm(np.log(size + 10), 1.5).logpdf(values["log_covariance_strength"]),
+        stats.norm(0, 2).logpdf(values["log_sd"]),
+        stats.t(4, 0, 0.5).logpdf(values["log_sd_shift"]),
+        stats.halfnorm(0, 0.5).logpdf(values["log_sd_spread"]),
+        stats.norm.logpdf(values["log_sd_deviation"]),
+        stats.norm(1, 1.5).logpdf(values["log_lkj_shape"]),
+        stats.beta(b, b, -1, 2).logpdf(partial) + np.log((1 - partial**2) / np.sqrt(2 * b)),
+        stats.logistic(0, 1.4).logpdf(values["log_mean_strength"]),
+        stats.norm(0, 10 * data["spread_of_means"] / unit).logpdf(values["centre_score"]),
+        stats.norm(data["own_mean"], data["own_sd"]).logpdf(values["own_centre_score"]),
+    ]
+    return np.concatenate(terms, axis=None).sum()
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_samplers_coordinates_leave_the_posterior_as_it_is():
+    specification = specified(*make((3, 9, 5), 3, gap=5), prior=PRIOR)
+    names = [
+        rv.name for rv in build(specification).free_RVs if rv.name not in ("weight", "mu", "cov")
+    ]
+    sampled = stacks.load("bayesmodels.models.builder").build_sampled(specification)
+    probe = Probe(sampled, names)
+
+    def hyperparameters(found):
+        return np.concatenate([found[name] for name in names], axis=None)
+
+    gaps = []
+    for flat in 2 * probe.points():
+        found = probe.at(flat)
+        stated = log_hyperprior(found, specification.data) + found["likelihood"]
+        gaps.append(found["logp"] - probe.log_jacobian(flat, hyperparameters) - stated)
+    assert np.ptp(gaps) < 1e-6
+
+
 @pytest.mark.usefixtures("uncompiled")
 def test_the_correlations_are_lkj():
     model = build(specified(*make((9, 14), 4), prior=PRIOR))
@@ -123,6 +164,7 @@ def test_what_it_cannot_serve_is_refused_with_the_remedy(rows, options, error, r
 
 
 @compiles
+@pytest.mark.on_every_stack
 def test_a_fit_is_silent_and_serves_every_method(tmp_path, capfd):
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     with warnings.catch_warnings(record=True) as caught:
@@ -180,10 +222,23 @@ def test_its_intervals_cover_where_the_default_borrows_too_much():
 
 
 @compiles
+@pytest.mark.filterwarnings("ignore:The NUTS draws are unreliable")
+def test_classes_of_three_rows_seldom_warn():
+    """The limit is what a rate of 5% passes but once in a thousand runs."""
+    labels = np.repeat([0, 1], 3)
+    warned = 0
+    for seed in range(30):
+        rows = np.random.default_rng(seed).normal(size=(6, 3)) + labels[:, None]
+        clf = gaussian(prior=PRIOR, random_state=seed).fit(rows, labels)
+        warned += not clf.diagnose()["ok"].all()
+    assert warned <= stats.binom.isf(1e-3, 30, 0.05)
+
+
+@compiles
 @pytest.mark.filterwarnings("ignore:The NUTS draws are unreliable")  # one row mixes slowly
 def test_a_class_of_one_row_and_other_units_need_no_new_compile(monkeypatch):
     gaussian(prior=PRIOR, draws=50).fit(X, y)
-    monkeypatch.setattr(stacks.load("nutpie"), "compile_pymc_model", None)  # a call would fail
+    monkeypatch.setattr(stacks.load("bayesmodels.engines.pymc.graphs"), "CompiledDensity", None)
     rows, labels = make((1, 12), 3)
     clf = gaussian(prior=PRIOR).fit(rows * 1e6, labels)
     assert np.isfinite(clf.summary()[["hdi_low", "hdi_high"]]).all(axis=None)

@@ -17,7 +17,7 @@ from bayesmodels.engines.datasets import draws_dataset
 from bayesmodels.engines.pymc import nuts
 from bayesmodels.errors import FitError, SamplingWarning, warn
 from bayesmodels.models.likelihood import Likelihood
-from bayesmodels.models.specification import Specification, Structure
+from bayesmodels.models.specification import UNREPORTED, Specification, Structure
 from bayesmodels.numerics.arrays import Array, Variables, seeded
 from bayesmodels.numerics.matrices import why_no_covariance
 from bayesmodels.priors import Prior, ReferencePrior
@@ -126,13 +126,13 @@ def _other_variables(
     free = {rv.name for rv in model.free_RVs}
     found: Variables = {}
     for name, value in values.items():
-        if name not in reported or name in free:
+        if (name not in reported or name in free) and not name.endswith(UNREPORTED):
             dims = model.named_vars_to_dims.get(name) or [None] * (value.ndim - 1)
             found[name] = (tuple(dim or f"{name}_dim_{at}" for at, dim in enumerate(dims)), value)
     others = draws_dataset(found, chains)
     # The kept model may have been built for other names of classes and features.
     own = [dim for dim in others.dims if dim not in ("label", "feature", "feature_bis")]
-    return others.assign_coords({x: list(graph.coords[x]) for x in own if graph.coords.get(x)})
+    return others.assign_coords({x: list(model.coords[x]) for x in own if model.coords.get(x)})
 
 
 def _warn_if_impractical(structure: Structure) -> None:

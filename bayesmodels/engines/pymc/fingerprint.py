@@ -9,8 +9,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Constant, ancestors
 
-from bayesmodels.errors import InputError
-
 _KNOWN_LIBRARIES = ("pytensor.", "pymc.")
 
 
@@ -42,11 +40,6 @@ def _facts(outputs: Sequence[Any], swappable: set[str], own: set[Any]) -> Iterat
             yield _contents(variable.data)
         elif not isinstance(variable, SharedVariable) or variable.name in swappable:
             yield variable.name
-        elif variable.name is None:
-            raise InputError(
-                "The prior reads a pytensor.shared with no name, which the sampler cannot hold. "
-                "Give it name=, or use pymc.Data or a plain number."
-            )
         else:
             # One that the user made outside the model may change under the code that was kept.
             yield _contents(variable.get_value()), variable.name if variable in own else variable

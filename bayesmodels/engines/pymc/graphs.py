@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +14,14 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
+from bayesmodels.engines.pymc.compiled import CompiledDensity
 from bayesmodels.engines.pymc.fingerprint import fingerprint
-from bayesmodels.engines.stacks import load
 from bayesmodels.models.builder import build_sampled
 from bayesmodels.models.specification import DATA_PREFIX, Specification
 from bayesmodels.numerics.arrays import Array
 
 MOST_KEPT = 16
+_MOST_STARTS = 500  # as nutpie tries
 _kept: OrderedDict[Hashable, Graph] = OrderedDict()
 
 
@@ -46,12 +48,14 @@ class Graph:
 
     def __init__(self, model: Any, standardised: bool) -> None:
         self.model = model
-        self.coords = dict(model.coords)
-        self._standardised = standardised
+        model.check_bounds = not standardised  # our own priors keep within their bounds
         point = model.initial_point(0)
         self._shapes = {value: point[value.name].shape for value in self._value_variables}
-        self.size = sum(int(np.prod(shape)) for shape in self._shapes.values())
-        self.is_compiled = False
+        start = np.concatenate([point[value.name] for value in self._shapes], axis=None)
+        # PyMC's own start would remember the first data set.
+        self._start = np.zeros_like(start) if standardised else start
+        self.size = len(start)
+        self._density: CompiledDensity | None = None
 
     def hold(self, specification: Specification) -> None:
         """Swap in the data of another model of the same structure."""
@@ -61,7 +65,7 @@ class Graph:
 
     def log_likelihood(self, point: Array) -> tuple[float, Array]:
         """Return the likelihood alone, with no prior and no Jacobian, and its gradient."""
-        value, *gradients = self._likelihood(*(part[0] for part in self._split(point[None])))
+        value, *gradients = self._likelihood(*self._parts(point))
         return float(value), np.concatenate([np.ravel(gradient) for gradient in gradients])
 
     def variables(self, points: Array) -> dict[str, Array]:
@@ -72,14 +76,17 @@ class Graph:
             found[variable.name] = np.broadcast_to(value, (len(points), *shape))
         return found
 
-    def sampler(self) -> Any:
-        """Return nutpie's compiled model, with its own copy of the data now held."""
-        compiled = self._compiled
-        self.is_compiled = True
-        for data in self.model.data_vars:
-            with suppress(KeyError):  # the log density does not read it
-                compiled = compiled.with_data(**{data.name: data.get_value()})
-        return compiled
+    def compiled(self, on_wait: Callable[[], None]) -> CompiledDensity:
+        """Return the log density for NUTS. `on_wait` is called if it must first be compiled."""
+        if self._density is None:
+            starts = (self._parts(self.jittered_start(seed)) for seed in range(_MOST_STARTS))
+            with _without_collection():
+                self._density = CompiledDensity(self.model, self._value_variables, starts, on_wait)
+        return self._density
+
+    def jittered_start(self, seed: int) -> Array:
+        """Move each coordinate by up to 1, as PyMC does, so that the chains begin apart."""
+        return self._start + np.random.default_rng(seed).uniform(-1, 1, self.size)
 
     @property
     def _value_variables(self) -> list[Any]:
@@ -88,6 +95,9 @@ class Graph:
     @property
     def _named(self) -> list[Any]:
         return self.model.free_RVs + self.model.deterministics
+
+    def _parts(self, point: Array) -> list[Array]:
+        return [part[0, ...] for part in self._split(point[None])]
 
     def _split(self, points: Array) -> list[Array]:
         shapes = self._shapes.values()
@@ -114,15 +124,14 @@ class Graph:
             return lambda *parts: list(map(np.array, zip(*map(one, *parts), strict=True)))
         return pytensor.function(batches, outputs, on_unused_input="ignore")
 
-    @cached_property
-    def _compiled(self) -> Any:
-        # Compile the log density alone: NumPy derives the other variables sooner than Numba could
-        # compile them. Our own priors keep within their bounds, so their checks go too.
-        self.model.check_bounds = not self._standardised
-        # Only the raw draws are read, and nutpie fails on some kinds of label, so it gets none.
-        numbered = {dim: tuple(range(len(names))) for dim, names in self.coords.items() if names}
-        self.model.coords.update(numbered)
-        # PyMC's own start would remember the first data set. nutpie jitters this one by up to 1.
-        origin = {value.name: np.zeros(shape) for value, shape in self._shapes.items()}
-        start = origin if self._standardised else None
-        return load("nutpie").compile_pymc_model(self.model, var_names=[], initial_points=start)
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, whose searches of a growing graph take a sixth of the wait."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,138 @@
+"""A model's log density and gradient as machine code, which PyTensor keeps on disk.
+
+PyTensor finds kept code by the operations of the graph. The data are arguments, and no part of the
+graph, so one compile serves every table.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from numba.core import event
+from pytensor.compile import Mode, SharedVariable, get_mode
+from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
+
+from bayesmodels.engines.pymc.callbacks import Callbacks
+from bayesmodels.errors import BayesModelsWarning, FitError, warn
+from bayesmodels.models.algebra import Tensor
+from bayesmodels.numerics.arrays import Array
+
+_AGREEMENT = 1e-6  # relative, and far above what the order of a sum can change
+_CALLS_PYTHON = "Numba will use object mode"
+
+
+class CompiledDensity:
+    """The log density of `model`, as a function of its value `variables`.
+
+    The code is checked against NumPy at the first of the `starts` that has a finite density.
+    `on_wait` is called once, and only if there is anything to compile.
+
+    If the code `calls_python`, for an operation that Numba lacks, only one thread may run it at a
+    time: PyTensor's operations keep their inputs in storage that all callers share.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        variables: list[Tensor],
+        starts: Iterable[list[Array]],
+        on_wait: Callable[[], None],
+    ) -> None:
+        logp = _differentiable(model)
+        self._start, self._expected = _first_finite(logp, variables, starts)
+
+        gradients = pt.grad(logp, variables)
+        result = pt.concatenate([logp[None], *(gradient.ravel() for gradient in gradients)])
+        self._shared = [x for x in graph_inputs([result]) if isinstance(x, SharedVariable)]
+        data = {variable: variable.type() for variable in self._shared}
+        self._inputs = [*variables, *data.values()]
+        self._result = clone_replace(result, data)
+
+        self._mode = get_mode("NUMBA")
+        if not model.check_bounds:  # a model of our own, whose open lengths always agree
+            self._mode = self._mode.including("local_remove_all_assert")
+        with event.install_listener("numba:compile", _FirstCompile(on_wait)):
+            self._callbacks = self._load_or_compile()
+
+    def for_nutpie(self, start: Callable[[int], Array]) -> Any:
+        """Return nutpie's model, with its own copy of the data now held."""
+        return self._callbacks.for_nutpie(self._data(), start)
+
+    def _data(self) -> list[Array]:
+        return [np.array(variable.get_value(), order="C") for variable in self._shared]
+
+    def _load_or_compile(self) -> Callbacks:
+        try:
+            return self._checked()
+        except Exception as error:  # a damaged file can raise anything as it is unpickled
+            with pytensor.config.change_flags(numba__cache=False):
+                callbacks = self._checked()
+            warn(
+                f"PyTensor's cache could not be used ({type(error).__name__}: {error}), so the "
+                "model was compiled without it. The fit is sound. To spare the wait, delete "
+                f"{pytensor.config.base_compiledir / 'numba'}, or name a folder that you can write "
+                "to in PYTENSOR_FLAGS=base_compiledir=FOLDER.",
+                BayesModelsWarning,
+            )
+            return callbacks
+
+    def _checked(self) -> Callbacks:
+        """Compare the density with NumPy's. A wrong gradient could slow NUTS, but not bias it."""
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.filterwarnings("always", _CALLS_PYTHON)
+            function = pytensor.function(
+                self._inputs, [self._result], mode=self._mode, on_unused_input="ignore"
+            )
+        self.calls_python = any(str(note.message).startswith(_CALLS_PYTHON) for note in notes)
+        data = self._data()
+        function.vm.jit_fn(*self._start, *data)
+        callbacks = Callbacks(function.vm.jit_fn, self._start, data)
+        found = callbacks.log_density(self._start, data)
+        if not np.isclose(found, self._expected, _AGREEMENT, _AGREEMENT):
+            raise FitError(
+                f"The compiled log density is {found:.9g}, but NumPy gives {self._expected:.9g}"
+            )
+        return callbacks
+
+
+def _differentiable(model: pm.Model) -> Tensor:
+    """Return the log density in a stable form, in which no failed check raises."""
+    checks = "local_check_parameter_to_ninf_switch"
+    if not model.check_bounds:
+        checks = "local_remove_check_parameter"
+    return rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks])
+
+
+def _first_finite(
+    logp: Tensor, variables: list[Tensor], starts: Iterable[list[Array]]
+) -> tuple[list[Array], float]:
+    """Return a start that NUTS could take and its log density, with nothing compiled."""
+    as_written = Mode(linker="py", optimizer=None)
+    evaluate = pytensor.function(variables, logp, mode=as_written, on_unused_input="ignore")
+    for start in starts:
+        with suppress(ValueError), np.errstate(all="ignore"):  # a matrix that has no root
+            if np.isfinite(value := evaluate(*start)):
+                return start, float(value)
+    raise FitError(
+        "NUTS failed: it found no point to start from. Check that the prior gives the data a "
+        "finite density, with positive variances."
+    )
+
+
+class _FirstCompile(event.Listener):
+    """Numba sends this event only for a function that it did not find on disk."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._pending = [action]
+
+    def on_start(self, _: event.Event) -> None:
+        if self._pending:
+            self._pending.pop()()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
