@@ -3,7 +3,7 @@
 python run.py example
 python run.py test [pytest's options]
 
-The tests compile one PyMC model. Add `-m slow` for those that compile the others.
+The tests take about three minutes. Add `-m slow` for the long simulations and the other models.
 """
 
 from __future__ import annotations
@@ -34,12 +34,24 @@ def main() -> int:
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-    print(f"Installing into {folder.name}. The first time takes a few minutes.", flush=True)
-    install = [python, "-m", "pip", "install", "--quiet", "--editable", requirement]
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # small matrices, parallel processes
-    return subprocess.call(install, cwd=ROOT) or subprocess.call(
-        [python, *arguments, *sys.argv[2:]], cwd=ROOT, env=environment
+    command = [python, *arguments, *sys.argv[2:]]
+    stamp = folder / f"installed-for-{sys.argv[1]}.toml"
+    return install(python, requirement, stamp) or subprocess.call(
+        command, cwd=ROOT, env=environment
     )
+
+
+def install(python: Path, requirement: str, stamp: Path) -> int:
+    """Install, unless `stamp` shows that it was done for today's pyproject.toml."""
+    project = (ROOT / "pyproject.toml").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == project:
+        return 0
+    print(f"Installing into {stamp.parent.name}, which takes a few minutes.", flush=True)
+    command = [python, "-m", "pip", "install", "--quiet", "--editable", requirement]
+    if not (status := subprocess.call(command, cwd=ROOT)):
+        stamp.write_bytes(project)
+    return status
 
 
 if __name__ == "__main__":

@@ -32,20 +32,22 @@ loss = bm.Loss(  # illustrative costs, not clinical ones
 
 # %% [markdown]
 # ## What do 24 rows say of the classes?
-#
+
+# %%
+# The measurements are positive and skewed, and their logs are close to Gaussian.
+mle = bm.GaussianClassifier(method="mle", engine="pymc", warp="log").fit(X_train, y_train)
+print("Means of the logs, by maximum likelihood")
+print(mle.summary().loc["mu", "mle"].unstack(), end="\n\n", flush=True)
+
+# %% [markdown]
 # The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). The posterior needs no
 # correction. Its prior learns how alike the classes are, so that its intervals cover as they state.
 
 # %%
-# The measurements are positive and skewed, and their logs are close to Gaussian. The default 1,000
-# draws for each chain would be too few to judge the most outlying patient.
-models = {
-    "mle": bm.GaussianClassifier(method="mle", engine="pymc", warp="log"),
-    "posterior": bm.GaussianClassifier(
-        prior=bm.HierarchicalPrior(), warp="log", draws=4_000, random_state=0
-    ),
-}
-mle, posterior = (model.fit(X_train, y_train) for model in models.values())
+# The default 1,000 draws for each chain would be too few to judge the most outlying patient.
+posterior = bm.GaussianClassifier(
+    prior=bm.HierarchicalPrior(), warp="log", draws=4_000, random_state=0
+).fit(X_train, y_train)
 columns = ["mle", "unbiased", "mean", "hdi_low", "hdi_high", "ess_bulk", "r_hat"]
 print("Variances of the logs: the MLE, its bias correction, and ArviZ's summary of the posterior")
 print(posterior.summary().loc["variance", columns].round({"ess_bulk": 0}))
@@ -78,7 +80,11 @@ print(pd.concat([differ.head(3), differ.tail(3)]).round(3))
 # One training set can mislead, so we refit both models to 25 of them.
 
 # %%
-quicker = models | {"posterior": clone(posterior).set_params(draws=1_000)}
+# The MLE's closed form is the same answer, and averages over patients need fewer draws.
+quicker = {
+    "mle": clone(mle).set_params(engine="exact"),
+    "posterior": clone(posterior).set_params(draws=500),
+}
 comparison = bm.compare(X, y, loss, models=quicker, train_sizes=[24], random_state=0)
 print("\nMean loss on held-out patients, over 25 training sets")
 scores = comparison.table.droplevel("train_size")
@@ -88,9 +94,9 @@ print("Posterior less MLE: {difference:.3f} +- {standard_error:.3f}".format(**di
 
 # %%
 figure, axes = plt.subplots(1, 3, figsize=(15, 4), layout="constrained")
-for ax, name in zip(axes, models, strict=False):
+for ax, (name, model) in zip(axes, quicker.items(), strict=False):
     shown = (X_train, y_train, loss)
-    bm.plots.decision_regions(models[name], *shown, features=X.columns[:2], ax=ax)
+    bm.plots.decision_regions(model.fit(X_train, y_train), *shown, features=X.columns[:2], ax=ax)
     ax.set_title(f"Actions under the {name.replace('mle', 'MLE')}")
 losses = scores[["expected_loss", "loss"]].set_axis(["expected", "realised"], axis=1)
 losses.plot.bar(ax=axes[2], rot=0, color=["#BBBBBB", "#222222"], title="Mean loss", xlabel="")
