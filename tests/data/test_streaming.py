@@ -86,6 +86,7 @@ def client():
 
 @pytest.mark.parametrize("options", [{"temperature": "auto"}, {"method": "mle", "engine": "pymc"}])
 @pytest.mark.xdist_group("cluster")
+@pytest.mark.slow
 def test_dask_arrays_on_a_cluster(client, options):
     lazy = da.from_array(X, chunks=(170, 2))
     clf, expected = (
@@ -105,6 +106,7 @@ def test_dask_arrays_on_a_cluster(client, options):
 
 
 @pytest.mark.xdist_group("cluster")
+@pytest.mark.slow
 def test_dask_frames_on_a_cluster(client):
     labels = np.array(["no", "yes"])[y]
     table = FRAME.assign(label=labels, weight=1 + y, keep=abs(FRAME.index - 1600) > 900)
@@ -129,6 +131,7 @@ def test_dask_frames_on_a_cluster(client):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("labels", ["lazy", "in memory", "array", "other partitions"])
 @pytest.mark.xdist_group("cluster")
+@pytest.mark.slow
 def test_parquet_files_on_a_cluster(client, tmp_path, labels):
     """Left to itself, Dask reads the files in other groups for the features than for the labels."""
     table = FRAME.assign(label=np.array(["no", "yes"])[y])

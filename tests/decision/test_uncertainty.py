@@ -16,10 +16,12 @@ from support import (
     allow_strays,
     draws_dataset,
     every_shape,
+    every_shape_slow_but,
     flat_draws,
     gaussian,
     make,
     normal_logs,
+    slow_but,
 )
 
 import bayesmodels as bm
@@ -67,8 +69,8 @@ def assert_matches_brute_force(X, y, covariance, shared, count, loss, temperatur
     assert (abs(np.mean(runs, axis=0) - expected[:, :-1]) < 4 * error).all()
 
 
-@every_shape
-@pytest.mark.parametrize("size", [1, 2])
+@every_shape_slow_but(("full", False))
+@pytest.mark.parametrize("size", slow_but([2], [1, 2]))
 def test_the_split_matches_a_million_weighted_draws(covariance, shared, size):
     assert_matches_brute_force(*make((5, 8), size), covariance, shared, 1_000_000, TRIAGE)
 
@@ -170,6 +172,7 @@ def simulate(rng, covariance, shared, centres, rows):
 
 
 @pytest.mark.parametrize(("covariance", "shared"), [("full", False), ("diagonal", True)])
+@pytest.mark.slow
 def test_intervals_cover_at_their_stated_rate(covariance, shared):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(600):
@@ -181,6 +184,7 @@ def test_intervals_cover_at_their_stated_rate(covariance, shared):
 
 
 @pytest.mark.parametrize(("covariance", "shared"), [("full", False), ("diagonal", True)])
+@pytest.mark.slow
 def test_typicality_is_uniform_for_members(covariance, shared):
     rng, centres = np.random.default_rng(0), np.array([[0, 0], [1e4, 0]])
     runs = (simulate(rng, covariance, shared, centres, 3) for _ in range(500))

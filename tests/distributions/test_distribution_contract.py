@@ -166,17 +166,29 @@ def test_samples_follow_the_density(name):
         assert stats.kstest(np.interp(rows[:, 1], grid, cdf), "uniform").pvalue > 1e-4
 
 
+WITHOUT_DRAWS = {name for name in ESTIMATORS if "plug-in" in name}
+WITHOUT_DRAWS |= {"mixtures", "known categories", "neighbours", "another library's"}
+# Their draws leave out a term that all classes share, so they average only when conditioned.
+SHARING = {name for name in ESTIMATORS if name.endswith("True")} | {"stack"}
+UNCONDITIONED = {"draws", "Student-t draws", "histograms", "kernels", "compact kernels"}
+WITH_DRAWS = [name for name in ESTIMATORS if name not in WITHOUT_DRAWS]
+WAYS_TO_DRAW = [(name, False) for name in WITH_DRAWS if name not in SHARING]
+WAYS_TO_DRAW += [(name, True) for name in WITH_DRAWS if name not in UNCONDITIONED]
+
+
 @every
-@pytest.mark.parametrize("conditioned", [False, True])
+def test_each_way_that_it_draws_is_listed(name):
+    found = densities(name)
+    assert not (found.is_known and found.has_draws)
+    shared = getattr(found, "shared", name == "stack")
+    assert ((name, False) in WAYS_TO_DRAW) == (found.has_draws and not shared)
+    assert ((name, True) in WAYS_TO_DRAW) == found.conditions_draws
+
+
+@pytest.mark.parametrize(("name", "conditioned"), WAYS_TO_DRAW)
 def test_draws_average_to_the_probabilities(name, conditioned):
     found = densities(name)
     weights = model(name).weights
-    assert not (found.is_known and found.has_draws)
-    if not (found.conditions_draws if conditioned else found.has_draws):
-        return
-    shared = getattr(found, "shared", name == "stack")
-    if shared and not conditioned:  # a term that all classes share is left out
-        return
     count = 20_000 if found.is_exact else model(name).n_draws
     offset = np.log(weights.mean)[:, None].repeat(3, axis=1)
     exact = found.log_density(cases(name)) + offset

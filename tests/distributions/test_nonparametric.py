@@ -141,6 +141,7 @@ def test_the_curves_are_real_leave_one_out_scores():
 @pytest.mark.parametrize("template", AUTOMATIC, ids=repr)
 @pytest.mark.parametrize("fault", ["none", "rounded", "duplicated", "outlier", "far cluster"])
 @allow_strays
+@pytest.mark.slow
 def test_automatic_choices_survive_awkward_samples(template, fault):
     rng = np.random.default_rng(0)
     rows, cases, share = rng.normal(size=(400, 1)), rng.uniform(-1.5, 1.5, (500, 1)), 1.0

@@ -86,6 +86,7 @@ def test_gaussian_classifiers():
     assert np.mean(fitted["no prior"]) > 0.25
 
 
+@pytest.mark.slow
 def test_other_classifiers():
     fitted = []
 
@@ -118,6 +119,7 @@ def real_tables(draw):
     return X, y, X.replace({"red": "violet"})
 
 
+@pytest.mark.slow
 def test_real_tables_with_costs_by_case():
     common = {"draws": 20, "categorical": "auto"}
     templates = [

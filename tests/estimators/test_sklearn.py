@@ -29,15 +29,22 @@ def exemptions(estimator):
 
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.BayesModelsWarning")
+@parametrize_with_checks(classifiers()[:1])
+def test_the_gaussian_classifier_passes_the_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesmodels.BayesModelsWarning")
 @parametrize_with_checks(
     [
-        *classifiers(),
+        *classifiers()[1:],
         bm.GaussianDensity(method="posterior_mean", covariance="diagonal"),
         *DENSITIES,
     ],
     expected_failed_checks=exemptions,
 )
-def test_estimator_checks(estimator, check):
+def test_the_others_pass_the_estimator_checks(estimator, check):
     check(estimator)
 
 

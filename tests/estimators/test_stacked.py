@@ -118,6 +118,7 @@ def test_twins_leave_together_so_that_noise_stays_noise():
 
 @pytest.mark.parametrize("size", [10, 1000], ids=["narrow", "wide"])
 @pytest.mark.parametrize("gaps", [0, 0.3])
+@pytest.mark.slow
 def test_noise_gives_no_confidence(size, gaps):
     losses = []
     for seed in range(4):

@@ -55,6 +55,7 @@ def test_the_tables_match_a_calculation_by_hand():
     assert (row["difference"], row["standard_error"]) == pytest.approx((gaps.mean(), variance**0.5))
 
 
+@pytest.mark.slow
 def test_the_default_is_silent_repeatable_and_parallel(capfd):
     result = bm.compare(X, y, TRIAGE, cv=2, random_state=0)
     assert capfd.readouterr() == ("", "")
@@ -84,6 +85,7 @@ def test_verdicts_tell_a_real_difference_from_none():
 
 
 @pytest.mark.parametrize(("grouped", "sizes"), [(False, None), (False, [10]), (True, None)])
+@pytest.mark.slow
 def test_equally_good_models_seldom_get_a_verdict(grouped, sizes):
     rng, models, false = np.random.default_rng(0), {"a": on_column(0), "b": on_column(1)}, 0
     groups = np.arange(200) // 10 if grouped else None

@@ -63,6 +63,7 @@ def test_threads_leave_the_warnings_of_the_process_alone():
     assert [str(warning.message) for warning in caught] == ["later"]
 
 
+@pytest.mark.slow
 def test_workers_get_the_configuration_and_warnings_keep_their_category():
     def by_name(frame):
         warnings.warn("old way", FutureWarning, stacklevel=1)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from probes import Probe, posterior_gap, row_likelihood, specified, with_gaps
 from scipy import stats
-from support import Oracle, every_shape, gaussian, make, normal_logs
+from support import Oracle, every_shape, gaussian, make, normal_logs, slow_but
 
 import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
@@ -93,7 +93,10 @@ def test_lkj_prior_is_what_it_says(size):
 
 @pytest.mark.parametrize(
     ("covariance", "shared"),
-    [("full", False), ("full", True), ("diagonal", False), ("spherical", True)],
+    slow_but(
+        [("full", False)],
+        [("full", False), ("full", True), ("diagonal", False), ("spherical", True)],
+    ),
 )
 @pytest.mark.parametrize(
     ("likelihood", "gaps"), [("student_t", False), ("student_t", True), ("normal", True)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from probes import Probe, posterior_gap, row_likelihood, specified
 from sklearn.base import clone
-from support import every_shape, gaussian, make
+from support import every_shape_slow_but, gaussian, make
 
 import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
@@ -82,7 +82,7 @@ def test_it_refuses_a_senseless_argument_by_name(name):
 
 
 @every_prior
-@every_shape
+@every_shape_slow_but(("full", False))
 def test_its_model_has_the_likelihood_of_the_rows(name, covariance, shared):
     prior = PRIORS[name](covariance, shared)
     specification = specified(X, y, covariance=covariance, shared=shared, prior=prior)

@@ -65,6 +65,7 @@ def test_pooling_follows_how_alike_the_classes_are():
     ("rows", "size", "spreads"),
     [(40, 2, (1, 3)), (60, 10, (1, 3)), (100, 3, (1, 100)), (2500, 2, (1, 5))],
 )
+@pytest.mark.slow
 def test_variance_intervals_cover_for_separated_unequal_classes(covariance, rows, size, spreads):
     rng, y, inside = np.random.default_rng(0), np.repeat([0, 1], rows), []
     sd = np.array(spreads)[:, None]

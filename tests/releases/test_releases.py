@@ -9,6 +9,7 @@ import pytest
 import surface
 from record import SEEDS
 from scipy import stats
+from support import slow_but
 
 import bayesmodels as bm
 from bayesmodels.estimators.base import fitted_model
@@ -19,7 +20,12 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.
 # A new run against the mean of the recorded ones is Student-t. Ten thousand numbers are compared.
 SPREADS = stats.t.isf(1e-7, SEEDS - 1) * np.sqrt(1 + 1 / SEEDS)
 SIMULATED = ("typicality", "sample.quartiles")  # even from stored draws
-STRUCTURES = {"nuts": "conjugate", "nuts_mean": "conjugate", "nuts_with_gaps": "gaps"}
+STRUCTURES = {
+    "nuts": "conjugate",
+    "nuts_mean": "conjugate",
+    "nuts_with_gaps": "gaps",
+    "nuts_hierarchical_mixed": "hierarchical",
+}
 COMPILING = set(programs.COMPILED) - {"nuts_gaps"}  # Gibbs sampling now serves that one
 NEEDS_DRAWS = ("uncertainty.", "interval.")
 
@@ -46,7 +52,8 @@ def each_program():
 def each_file():
     for name in programs.NAMES:
         for release in releases_with(name):
-            yield pytest.param(release, name, id=f"{release.name}-{name}")
+            marks = [pytest.mark.slow] * (release != RELEASES[-1])
+            yield pytest.param(release, name, id=f"{release.name}-{name}", marks=marks)
 
 
 def differences(found, expected, *, precision=1e-9, same_draws=False):
@@ -100,7 +107,9 @@ def test_a_program_gives_the_same_numbers(name):
 
 
 @pytest.mark.parametrize(("release", "name"), list(each_file()))
-@pytest.mark.parametrize("saved_again", [False, True], ids=["as_written", "saved_again"])
+@pytest.mark.parametrize(
+    "saved_again", slow_but([False], [False, True]), ids=["as_written", "saved_again"]
+)
 def test_a_saved_model_opens_whole(release, name, saved_again, tmp_path):
     expected = recorded(release, name)
     estimator = bm.load(release / f"{name}.nc")

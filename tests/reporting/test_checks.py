@@ -71,6 +71,7 @@ def test_training_rows_are_cross_validated_also_after_saving(tmp_path):
         assert model.check(X + 0.1 * X[::-1], y).loc["calibration", "where"].endswith("as new")
 
 
+@pytest.mark.slow
 def test_gaussian_classes_seldom_fail():
     runs = [make((15, 60), 4, seed=seed) for seed in range(40)]
     failures = sum(len(failed(gaussian().fit(*run).check(*run))) for run in runs)

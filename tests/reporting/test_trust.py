@@ -51,6 +51,7 @@ def warns(call):
     return found, any(warning.category is bm.CalibrationWarning for warning in caught)
 
 
+@pytest.mark.slow
 def test_the_summary_warns_where_its_intervals_miss():
     covered = {True: [], False: []}
     for seed in range(60):

@@ -25,6 +25,7 @@ LABELS = {
 
 @every_classifier
 @pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.slow
 def test_labels_of_rare_types(template, kind, tmp_path):
     clf = clone(template).fit(X, LABELS[kind])
     clf.save(tmp_path / "model.nc")
