@@ -4,6 +4,7 @@ The rest of the package holds plain `xarray.Dataset`s, which both stacks accept.
 """
 
 import importlib
+import itertools
 import threading
 import warnings
 from collections.abc import Iterator
@@ -38,6 +39,16 @@ def interpreted() -> Iterator[None]:
             warnings.filterwarnings("ignore", noise)
         warnings.simplefilter("ignore", load("numba").NumbaWarning)
         yield
+
+
+def can_keep_code() -> bool:
+    """Tell whether compiled functions get names that no other process can have given.
+
+    Numba numbers them in sequence, so two that were kept by different processes can share a name,
+    and one then runs in place of the other (numba/numba#10486). PyTensor mends that from 2.38.3.
+    """
+    load("pytensor.link.numba.dispatch")
+    return not isinstance(load("numba.core.bytecode").FunctionIdentity._unique_ids, itertools.count)
 
 
 def container(**groups: xr.Dataset) -> Any:

@@ -1,5 +1,6 @@
 """One compile serves a machine, and no state of PyTensor's cache can change an answer."""
 
+import itertools
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import warnings
 
 import numpy as np
 import pytest
+from packaging.version import Version
 from probes import Probe, specified, with_gaps
 from scipy import stats
 from support import every_shape_slow_but, gaussian, make
@@ -43,7 +45,8 @@ def specification(name, counts, size, **shape):
 @pytest.mark.usefixtures("uncompiled")
 def test_one_graph_serves_any_numbers_of_features_and_classes(name, covariance, shared):
     logps, inputs = [], []
-    for counts, size in [((20, 25, 30), 3), ((21, 22, 23, 24), 5)]:
+    least = 3 if shared or covariance == "spherical" else 2  # see "The first fit compiles"
+    for counts, size in [((20, 25, 30)[:least], least), ((21, 22, 23, 24), 5)]:
         given = specification(name, counts, size, covariance=covariance, shared=shared)
         logps.append(builder.build_sampled(given).logp())
         roots = pytensor.graph.graph_inputs(logps[-1:])
@@ -66,7 +69,8 @@ def test_open_lengths_leave_the_density_as_it_is(name, covariance, shared):
 @pytest.mark.usefixtures("uncompiled")
 def test_our_models_need_no_python(name):
     """Such code could be neither kept on disk nor run on several cores."""
-    pytest.importorskip("pytensor.link.numba.cache")
+    if not stacks.can_keep_code():
+        pytest.skip("This PyTensor keeps no code.")
     model = builder.build_sampled(specification(name, (20, 25), 3))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Numba will use object mode")
@@ -97,10 +101,10 @@ def assert_mean(draws, expected):
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    """An empty cache. PyTensor has had one for Numba since 2.36."""
-    monkeypatch.setattr(
-        pytest.importorskip("pytensor.link.numba.cache"), "NUMBA_CACHE_PATH", tmp_path
-    )
+    """An empty cache."""
+    if not stacks.can_keep_code():
+        pytest.skip("This PyTensor keeps no code.")
+    monkeypatch.setattr("pytensor.link.numba.cache.NUMBA_CACHE_PATH", tmp_path)
     return tmp_path
 
 
@@ -111,6 +115,29 @@ def test_only_a_new_graph_waits(cache):
     assert first[0].equals(again[0])
     assert_mean(first[0], 5)
     assert_mean(changed[0], 5.5)
+
+
+def test_the_cache_is_used_wherever_pytensor_has_mended_it():
+    version = Version(pytensor.__version__)
+    assert stacks.can_keep_code() == (version >= Version("2.38.3"))
+
+
+@pytest.mark.compiles("conjugate")
+def test_code_whose_names_could_clash_is_not_kept(cache, monkeypatch):
+    monkeypatch.setattr("numba.core.bytecode.FunctionIdentity._unique_ids", itertools.count(10**9))
+    assert_mean(compile_and_sample(normal_about(5))[0], 5)
+    assert not list(cache.iterdir())
+
+
+@pytest.mark.compiles("conjugate")
+def test_draws_of_another_density_are_refused(monkeypatch):
+    X, y = make((25, 35), 3)
+    clf = gaussian(engine="pymc").fit(X, y)
+    density = graphs.graph_for(specified(X, y)).compiled(None)
+    stale = density._data()
+    monkeypatch.setattr(density, "_data", lambda: stale)
+    with pytest.raises(bm.FitError, match="NumPy gives.*Delete"):
+        clf.fit(X[5:], y[5:])
 
 
 def truncate(cache, monkeypatch):

@@ -196,6 +196,8 @@ def test_calibration_passes_the_posterior_and_fails_a_wrong_one(engine, runs):
     assert calibration.least_p_value(calibration.ranks(engine, runs, copies=6)) < 1e-3
 
 
-def test_nutpie_may_store_divergences(tmp_path):
-    clf = gaussian(engine="pymc", sampler_kwargs={"store_divergences": True}).fit(X, y)
+@pytest.mark.filterwarnings("ignore:`low_rank_modified_mass_matrix` is deprecated")
+@pytest.mark.parametrize("option", ["store_divergences", "low_rank_modified_mass_matrix"])
+def test_nutpie_takes_its_own_options(option, tmp_path):
+    clf = gaussian(engine="pymc", sampler_kwargs={option: True}).fit(X, y)
     assert_survives_saving(clf, tmp_path / "model.nc")

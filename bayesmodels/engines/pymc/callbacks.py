@@ -34,6 +34,8 @@ class Callbacks:
 
     def __init__(self, function: Any, parts: Sequence[Array], data: Sequence[Array]) -> None:
         (self._compiled,) = function.overloads.values()
+        name = self._compiled.fndesc.llvm_func_name
+        self._address = self._compiled.library.get_pointer_to_function(name)
         self._parts = parts
         self._size = sum(part.size for part in parts)
         arguments = tuple(numba.typeof(array) for array in (*parts, *data))
@@ -73,8 +75,7 @@ class Callbacks:
         """
         offsets = np.cumsum([0, *(part.size for part in self._parts[:-1])])
         addresses = [*offsets, *(array.ctypes.data for array in data)]
-        name = self._compiled.fndesc.llvm_func_name
-        words = [self._compiled.library.get_pointer_to_function(name)]
+        words = [self._address]
         for array, address in zip([*self._parts, *data], addresses, strict=True):
             owners = (0, 0)  # none, so that threads count no references
             words += [*owners, array.size, array.itemsize, address, *array.shape, *array.strides]

@@ -7,6 +7,7 @@ graph, so one compile serves every table.
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from numba.core import event
 from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
 
+from bayesmodels.engines import stacks
 from bayesmodels.engines.pymc.callbacks import Callbacks
 from bayesmodels.errors import BayesModelsWarning, FitError, warn
 from bayesmodels.models.algebra import Tensor
 from bayesmodels.numerics.arrays import Array
 
-_AGREEMENT = 1e-6  # relative, and far above what the order of a sum can change
+# Far above what the order of a sum can change, and far below what could move a posterior.
+_RELATIVE_AGREEMENT = 1e-6
+_AGREEMENT_IN_NATS = 1e-3
 _CALLS_PYTHON = "Numba will use object mode"
 
 
@@ -44,7 +48,9 @@ class CompiledDensity:
         on_wait: Callable[[], None],
     ) -> None:
         logp = _differentiable(model)
-        self._start, self._expected = _first_finite(logp, variables, starts)
+        as_written = Mode(linker="py", optimizer=None)
+        self._in_numpy = pytensor.function(variables, logp, as_written, on_unused_input="ignore")
+        self._start = _first_finite(self._in_numpy, starts)
 
         gradients = pt.grad(logp, variables)
         result = pt.concatenate([logp[None], *(gradient.ravel() for gradient in gradients)])
@@ -63,41 +69,52 @@ class CompiledDensity:
         """Return nutpie's model, with its own copy of the data now held."""
         return self._callbacks.for_nutpie(self._data(), start)
 
+    def confirm(self, parts: list[Array], found: float) -> None:
+        """Raise `FitError` unless NumPy finds the same log density at a point as the code did.
+
+        The gradient needs no check, since a wrong one could slow NUTS but not bias it.
+        """
+        expected = self._in_numpy(*parts)
+        if not np.isclose(found, expected, _RELATIVE_AGREEMENT, _AGREEMENT_IN_NATS):
+            raise FitError(
+                f"The compiled log density is {found:.9g}, but NumPy gives {expected:.9g}. Delete "
+                f"{_cache_folder()}, and fit again in a new process."
+            )
+
     def _data(self) -> list[Array]:
         return [np.array(variable.get_value(), order="C") for variable in self._shared]
 
     def _load_or_compile(self) -> Callbacks:
         try:
-            return self._checked()
+            return self._compile(cache=pytensor.config.numba__cache and stacks.can_keep_code())
         except Exception as error:  # a damaged file can raise anything as it is unpickled
-            with pytensor.config.change_flags(numba__cache=False):
-                callbacks = self._checked()
+            callbacks = self._compile(cache=False)
             warn(
-                f"PyTensor's cache could not be used ({type(error).__name__}: {error}), so the "
+                f"PyTensor's cache could not be used ({type(error).__name__}), so the "
                 "model was compiled without it. The fit is sound. To spare the wait, delete "
-                f"{pytensor.config.base_compiledir / 'numba'}, or name a folder that you can write "
+                f"{_cache_folder()}, or name a folder that you can write "
                 "to in PYTENSOR_FLAGS=base_compiledir=FOLDER.",
                 BayesModelsWarning,
             )
             return callbacks
 
-    def _checked(self) -> Callbacks:
-        """Compare the density with NumPy's. A wrong gradient could slow NUTS, but not bias it."""
-        with warnings.catch_warnings(record=True) as notes:
-            warnings.filterwarnings("always", _CALLS_PYTHON)
-            function = pytensor.function(
-                self._inputs, [self._result], mode=self._mode, on_unused_input="ignore"
-            )
-        self.calls_python = any(str(note.message).startswith(_CALLS_PYTHON) for note in notes)
+    def _compile(self, *, cache: bool) -> Callbacks:
         data = self._data()
-        function.vm.jit_fn(*self._start, *data)
+        with pytensor.config.change_flags(numba__cache=cache):
+            with warnings.catch_warnings(record=True) as notes:
+                warnings.filterwarnings("always", _CALLS_PYTHON)
+                function = pytensor.function(
+                    self._inputs, [self._result], mode=self._mode, on_unused_input="ignore"
+                )
+            function.vm.jit_fn(*self._start, *data)  # Numba loads or compiles at the first call
+        self.calls_python = any(str(note.message).startswith(_CALLS_PYTHON) for note in notes)
         callbacks = Callbacks(function.vm.jit_fn, self._start, data)
-        found = callbacks.log_density(self._start, data)
-        if not np.isclose(found, self._expected, _AGREEMENT, _AGREEMENT):
-            raise FitError(
-                f"The compiled log density is {found:.9g}, but NumPy gives {self._expected:.9g}"
-            )
+        self.confirm(self._start, callbacks.log_density(self._start, data))
         return callbacks
+
+
+def _cache_folder() -> Path:
+    return pytensor.config.base_compiledir / "numba"
 
 
 def _differentiable(model: pm.Model) -> Tensor:
@@ -108,16 +125,11 @@ def _differentiable(model: pm.Model) -> Tensor:
     return rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks])
 
 
-def _first_finite(
-    logp: Tensor, variables: list[Tensor], starts: Iterable[list[Array]]
-) -> tuple[list[Array], float]:
-    """Return a start that NUTS could take and its log density, with nothing compiled."""
-    as_written = Mode(linker="py", optimizer=None)
-    evaluate = pytensor.function(variables, logp, mode=as_written, on_unused_input="ignore")
+def _first_finite(logp: Callable[..., Array], starts: Iterable[list[Array]]) -> list[Array]:
     for start in starts:
         with suppress(ValueError), np.errstate(all="ignore"):  # a matrix that has no root
-            if np.isfinite(value := evaluate(*start)):
-                return start, float(value)
+            if np.isfinite(logp(*start)):
+                return start
     raise FitError(
         "NUTS failed: it found no point to start from. Check that the prior gives the data a "
         "finite density, with positive variances."

@@ -65,7 +65,7 @@ class Graph:
 
     def log_likelihood(self, point: Array) -> tuple[float, Array]:
         """Return the likelihood alone, with no prior and no Jacobian, and its gradient."""
-        value, *gradients = self._likelihood(*self._parts(point))
+        value, *gradients = self._likelihood(*self.parts(point))
         return float(value), np.concatenate([np.ravel(gradient) for gradient in gradients])
 
     def variables(self, points: Array) -> dict[str, Array]:
@@ -79,10 +79,14 @@ class Graph:
     def compiled(self, on_wait: Callable[[], None]) -> CompiledDensity:
         """Return the log density for NUTS. `on_wait` is called if it must first be compiled."""
         if self._density is None:
-            starts = (self._parts(self.jittered_start(seed)) for seed in range(_MOST_STARTS))
+            starts = (self.parts(self.jittered_start(seed)) for seed in range(_MOST_STARTS))
             with _without_collection():
                 self._density = CompiledDensity(self.model, self._value_variables, starts, on_wait)
         return self._density
+
+    def parts(self, point: Array) -> list[Array]:
+        """Split a flat point into the value of each free variable."""
+        return [part[0, ...] for part in self._split(point[None])]
 
     def jittered_start(self, seed: int) -> Array:
         """Move each coordinate by up to 1, as PyMC does, so that the chains begin apart."""
@@ -95,9 +99,6 @@ class Graph:
     @property
     def _named(self) -> list[Any]:
         return self.model.free_RVs + self.model.deterministics
-
-    def _parts(self, point: Array) -> list[Array]:
-        return [part[0, ...] for part in self._split(point[None])]
 
     def _split(self, points: Array) -> list[Array]:
         shapes = self._shapes.values()

@@ -34,6 +34,9 @@ def sample(specification: Specification, sampling: Sampling) -> tuple[Any, Array
     sizes = {"draws": sampling.draws, "chains": sampling.chains}
     with stacks.interpreted() if density.calls_python else nullcontext():
         points, stats = _run(sampler, seed=sampling.seed, progress_bar=show, **sizes, **options)
+    with stacks.interpreted():  # far from the posterior, a large density could hide an error
+        graph.hold(specification)  # another thread may have swapped the data meanwhile
+        density.confirm(graph.parts(points[-1, -1]), stats["logp"][-1, -1].item())
     return graph, points.reshape(sampling.n_draws, -1), stats[list(_SAMPLE_STATS)].drop_attrs()
 
 
