@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from support import TRIAGE, gaussian, make
 
 import bayesmodels as bm
+from bayesmodels.evaluation.splits import Split, paired_error
 
 X, y = make((60, 40), 3, gap=1)
 MODELS = {"ours": gaussian(), "logistic": LogisticRegression()}
@@ -82,6 +83,16 @@ def test_verdicts_tell_a_real_difference_from_none():
     found = bm.compare(*make(gap=4), models=models, random_state=0).differences
     verdicts = found[found["metric"] == "log_loss"]["verdict"].tolist()
     assert verdicts == ["ours is better", "again is better", "within noise"]
+
+
+def test_the_standard_error_is_nadeau_and_bengios():
+    rows = np.arange(60)
+    folds = [(np.delete(rows, test), test) for test in np.split(rows, 5)]
+    splits = [Split(at, None, train, test, 48) for at, (train, test) in enumerate(folds)]
+    by_fold = np.array([0.3, -0.1, 0.5, 0.2, -0.4])
+    error, dof = paired_error(by_fold.repeat(12), splits, rows)
+    assert error == pytest.approx(np.sqrt((1 / 5 + 12 / 48) * by_fold.var(ddof=1)))
+    assert dof == 4
 
 
 @pytest.mark.parametrize(("grouped", "sizes"), [(False, None), (False, [10]), (True, None)])

@@ -90,10 +90,10 @@ class CompiledDensity:
         except Exception as error:  # a damaged file can raise anything as it is unpickled
             callbacks = self._compile(cache=False)
             warn(
-                f"PyTensor's cache could not be used ({type(error).__name__}), so the "
-                "model was compiled without it. The fit is sound. To spare the wait, delete "
-                f"{_cache_folder()}, or name a folder that you can write "
-                "to in PYTENSOR_FLAGS=base_compiledir=FOLDER.",
+                f"PyTensor's cache could not be used ({type(error).__name__}), so the model was "
+                "compiled without it. The fit is sound. To spare the wait, delete "
+                f"{_cache_folder()}, or set PYTENSOR_FLAGS=base_compiledir=FOLDER to a folder "
+                "that you can write to.",
                 BayesModelsWarning,
             )
             return callbacks
