@@ -24,6 +24,7 @@ from bayesmodels.errors import BayesModelsWarning, FitError, warn
 from bayesmodels.models.algebra import Tensor
 from bayesmodels.numerics.arrays import Array
 
+AS_WRITTEN = Mode(linker="py", optimizer=None)  # in NumPy, with no rewriting
 # Far above what the order of a sum can change, and far below what could move a posterior.
 _RELATIVE_AGREEMENT = 1e-6
 _AGREEMENT_IN_NATS = 1e-3
@@ -48,8 +49,7 @@ class CompiledDensity:
         on_wait: Callable[[], None],
     ) -> None:
         logp = _differentiable(model)
-        as_written = Mode(linker="py", optimizer=None)
-        self._in_numpy = pytensor.function(variables, logp, as_written, on_unused_input="ignore")
+        self._in_numpy = pytensor.function(variables, logp, AS_WRITTEN, on_unused_input="ignore")
         self._start = _first_finite(self._in_numpy, starts)
 
         gradients = pt.grad(logp, variables)

@@ -14,7 +14,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
-from bayesmodels.engines.pymc.compiled import CompiledDensity
+from bayesmodels.engines.pymc.compiled import AS_WRITTEN, CompiledDensity
 from bayesmodels.engines.pymc.fingerprint import fingerprint
 from bayesmodels.models.builder import build_sampled
 from bayesmodels.models.specification import DATA_PREFIX, Specification
@@ -123,12 +123,13 @@ class Graph:
         except NotImplementedError:  # some operation in a custom prior takes no batch
             one = pytensor.function(values, outputs, on_unused_input="ignore")
             return lambda *parts: list(map(np.array, zip(*map(one, *parts), strict=True)))
-        return pytensor.function(batches, outputs, on_unused_input="ignore")
+        # PyTensor 2 would rewrite products into a form that it evaluates one number at a time.
+        return pytensor.function(batches, outputs, AS_WRITTEN, on_unused_input="ignore")
 
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector, whose searches of a growing graph take a sixth of the wait."""
+    """Pause the garbage collector, whose searches of a growing graph take a tenth of the wait."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
