@@ -17,8 +17,8 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from nutpie.compile_pymc import CompiledPyMCModel
 
+from bayesmodels.engines import stacks
 from bayesmodels.numerics.arrays import Array
 
 _DIVERGED = 1  # to nutpie, a positive status means that only this step failed
@@ -41,10 +41,11 @@ class Callbacks:
         arguments = tuple(numba.typeof(array) for array in (*parts, *data))
         self._log_density = _log_density(arguments, len(parts))
 
-    def for_nutpie(self, data: Sequence[Array], start: Callable[[int], Array]) -> CompiledPyMCModel:
+    def for_nutpie(self, data: Sequence[Array], start: Callable[[int], Array]) -> Any:
         """Return a model of one variable, "point", whose chains begin at ``start(seed)``."""
+        model = stacks.load("nutpie.compile_pymc").CompiledPyMCModel
         # The fields differ between versions, and those not set here are not read.
-        arguments: dict[str, Any] = dict.fromkeys(x.name for x in fields(CompiledPyMCModel))
+        arguments: dict[str, Any] = dict.fromkeys(x.name for x in fields(model))
         arguments.update(
             compiled_logp_func=self._log_density,
             compiled_expand_func=_record(),
@@ -58,7 +59,7 @@ class Callbacks:
             _coords={},
             dims={},
         )
-        return CompiledPyMCModel(**arguments)
+        return model(**arguments)
 
     def log_density(self, parts: Sequence[Array], data: Sequence[Array]) -> float:
         """Evaluate the density by the very call that nutpie makes."""
