@@ -232,8 +232,10 @@ def nuts() -> pd.DataFrame:
         compiled = nutpie.compile_pymc_model(by_hand(world, *world.draw(n)))
         start = time.perf_counter()
         trace = nutpie.sample(compiled, chains=4, draws=1000, seed=0, progress_bar=False)
-        theirs = time.perf_counter() - start, least_ess(trace.posterior)
+        ess = least_ess(trace.posterior)  # timed, since our fit also checks its draws
+        theirs = time.perf_counter() - start, ess
         rows[design] = *ours, *theirs, (ours[1] / ours[0]) / (theirs[1] / theirs[0])
+        print(design, np.round(rows[design], 1), flush=True)
     return pd.DataFrame(rows, ["seconds", "ESS", "by hand", "its ESS", "ratio"]).T
 
 

@@ -6,7 +6,8 @@ from bayesmodels.data.statistics import ClassStatistics, class_statistics, excee
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.errors import FitError, listing
-from bayesmodels.numerics.arrays import EPSILON, Array
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.matrices import collinear
 
 
 def regressors(values: Array, columns: Columns) -> Array:
@@ -76,7 +77,4 @@ def _redundant(statistics: ClassStatistics) -> Array:
     varying = exceeds_rounding(scatter.diagonal() / statistics.count.sum(), size)
     if not varying.all():
         return ~varying
-    sd = np.sqrt(scatter.diagonal())
-    values, vectors = np.linalg.eigh(scatter / np.outer(sd, sd))
-    null = vectors[:, values <= 1e3 * len(values) * EPSILON * values[-1]]
-    return (null**2).sum(axis=1) > np.sqrt(EPSILON)
+    return collinear(scatter, roundings=1e3)  # a slope that is barely fixed is of no use

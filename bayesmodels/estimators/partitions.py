@@ -178,9 +178,9 @@ def lazy_on_dask(*, as_frame: bool = False, probe: float = np.nan) -> Callable[[
         def by_partition(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
             if not is_dask(X):
                 return method(self, X, *arguments, **options)
-            if covariates := getattr(self, "covariates", None):
+            if self._model.columns.covariates:
                 raise InputError(
-                    f"Dask input does not go with covariates={covariates!r}. Use X.compute(), or "
+                    "Dask input does not go with covariates=. Use X.compute(), or "
                     "call this method on each partition."
                 )
             _refuse_whole_batch_options(*arguments, **options)

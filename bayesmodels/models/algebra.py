@@ -65,6 +65,10 @@ class Algebra:
         """Return the sum of the outer products of rows (N, D), under each of weights (G, N)."""
         return pt.tensordot(weights[:, None] * rows.T, rows, 1)
 
+    def rows(self, matrices: Tensor, places: Tensor, columns: Tensor) -> Tensor:
+        """Return rows (B, D), at `places` in (G, D). `columns` marks their diagonal entries."""
+        return matrices.reshape((-1, matrices.shape[-1]))[places]
+
     def near_inverse_root(self, matrix: Tensor) -> Tensor:
         """Return a symmetric matrix near A^(-1/2), by two of Newton's steps from A = I."""
         root = (matrix + self.identity) / 2
@@ -161,6 +165,9 @@ class DiagonalAlgebra(Algebra):
 
     def scatters(self, weights: Tensor, rows: Tensor) -> Tensor:
         return weights @ rows**2
+
+    def rows(self, matrices: Tensor, places: Tensor, columns: Tensor) -> Tensor:
+        return matrices.ravel()[places][:, None] * columns
 
     def near_inverse_root(self, matrix: Tensor) -> Tensor:
         return 1 / pt.sqrt(matrix)

@@ -12,7 +12,6 @@ from scipy.linalg import helmert
 from scipy.special import chdtri
 
 from bayesmodels.data.statistics import ClassStatistics, group_sums
-from bayesmodels.data.study import Study
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
@@ -137,47 +136,6 @@ class RowGroups:
         self.row_weight = np.ones(len(table)) if compress else rows.joined(groups).frequencies
         self.carries_mean = table[:, 0]  # the multiple of the mean in a row: 1 unless compressed
         self.rows = table[:, 1:]  # (R, D), with zeros in the gaps
-
-
-class StudyRows:
-    """For a study: its N rows, about their class means and in pooled deviations."""
-
-    def __init__(self, basis: Basis, study: Study) -> None:
-        n_covariances = len(basis.prior.dof)
-        self.row_basis = basis.unit_matrix
-        self.row_label = study.codes.astype(np.int32)
-        self.row_owner = self.row_label % n_covariances  # the position of its covariance
-        self.row_share = 1.0 * (self.row_owner == np.arange(n_covariances)[:, None])  # (G, N)
-        self.rows = (
-            np.nan_to_num(study.values - basis.statistics.mean[study.codes]) / basis.pooled_sd
-        )
-        self.row_covariates = study.covariates  # (N, P)
-        self.row_sides = 1.0 * study.sides  # (N, D), as are the next three
-        self.row_absent = 1.0 * np.isnan(study.values)
-        self.bound_places = places_of(study.sides != 0)
-        self.gap_places = places_of(np.isnan(study.values))
-        # The rows, less one for each subject if they are repeated, (G,).
-        self.contrast_count = self.row_share @ (1 - study.repeated / study.sizes[study.subjects])
-
-
-class SubjectRows:
-    """For J subjects, in T strata of one covariance and one size."""
-
-    def __init__(self, basis: Basis, study: Study) -> None:
-        n_covariances = len(basis.prior.dof)
-        keys = np.column_stack([study.subject_codes % n_covariances, study.sizes])
-        strata, stratum, count = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
-        self.row_subject = study.subjects.astype(np.int32)
-        self.subject_share = (stratum == np.arange(len(strata))[:, None]) / study.sizes  # (T, J)
-        self.stratum_covariance = strata[:, 0].astype(np.int32)
-        self.stratum_owner = 1.0 * (strata[:, 0] == np.arange(n_covariances)[:, None])  # (G, T)
-        self.stratum_size = 1.0 * strata[:, 1]
-        self.stratum_count = 1.0 * count
-
-
-def places_of(marked: Array) -> Array:
-    """Return each marked cell's position among those, row by row, with 0 for the other cells."""
-    return (marked * (marked.cumsum().reshape(marked.shape) - 1)).astype(np.int32)
 
 
 class SlopePrior:

@@ -25,7 +25,6 @@ from bayesmodels.data.study import Study
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.models import categories, censoring, covariates, subjects
 from bayesmodels.models.algebra import Tensor
-from bayesmodels.models.constants import places_of
 from bayesmodels.models.context import Context, Move, Parameters
 from bayesmodels.models.distributions import (
     FlatMeans,
@@ -35,6 +34,7 @@ from bayesmodels.models.distributions import (
     NormalMeans,
 )
 from bayesmodels.models.specification import Specification
+from bayesmodels.models.study_rows import places_of
 
 
 def observed_model(

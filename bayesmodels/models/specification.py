@@ -18,7 +18,8 @@ from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.shapes import Shape
 from bayesmodels.distributions.gaussian.study import Effects
 from bayesmodels.errors import UnavailableError
-from bayesmodels.models.constants import Basis, RowGroups, Statistics, StudyRows, SubjectRows
+from bayesmodels.models.constants import Basis, RowGroups, Statistics
+from bayesmodels.models.study_rows import study_data
 from bayesmodels.numerics.arrays import Array, Variables
 
 DATA_PREFIX = "data_"  # keeps the data's names in the model clear of a custom prior's
@@ -27,6 +28,7 @@ _BY_ROW = (
     "group_label", "group_count", "absent", "row_group", "row_weight", "carries_mean", "rows",
     "row_label", "row_owner", "row_covariates", "row_sides", "row_absent", "row_subject",
     "bound_places", "gap_places", "stratum_covariance", "stratum_size", "stratum_count",
+    "bound_row", "bound_side", "bound_column", "bound_place",
 )  # fmt: skip
 # The data whose lengths depend on the rows, each with those axes.
 ALONG_ROWS: dict[str, tuple[int, ...]] = {
@@ -54,8 +56,8 @@ class Structure:
     missing: bool
     n_regressors: int = 0
     repeated: bool = False
-    n_bounds: int = 0
-    n_gaps: int = 0  # that are variables, as they are in a study
+    n_bounds: int = 0  # these two count the cells that are variables, as some are in a study
+    n_gaps: int = 0
 
     @property
     def n_variances(self) -> int:
@@ -174,8 +176,7 @@ def likelihood_data(
     if not likelihood.needs_rows:
         return data
     if (study := likelihood.study) is not None:
-        subjects = vars(SubjectRows(basis, study)) if study.repeated else {}
-        return data | vars(StudyRows(basis, study)) | subjects
+        return data | study_data(basis, study)
     if (rows := likelihood.rows or rows) is None:
         raise UnavailableError(NOT_IN_A_FILE)
     groups = RowGroups(basis, rows, compress=not likelihood.family.student_t)

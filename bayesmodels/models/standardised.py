@@ -19,11 +19,12 @@ import pytensor.tensor as pt
 
 from bayesmodels.models import categories, censoring, covariates, subjects
 from bayesmodels.models.algebra import Tensor
-from bayesmodels.models.constants import BartlettPrior, RowGroups, StudyRows
+from bayesmodels.models.constants import BartlettPrior, RowGroups
 from bayesmodels.models.context import Context, Parameters
 from bayesmodels.models.distributions import t_constant
 from bayesmodels.models.gaussian import class_parameters
 from bayesmodels.models.specification import UNREPORTED, Specification
+from bayesmodels.models.study_rows import FirstBounds, StudyRows
 
 
 def standardised_model(specification: Specification, *, only_for_nuts: bool = False) -> pm.Model:
@@ -147,16 +148,19 @@ def _of_study(context: Context, parameters: Parameters) -> Tensor:
         scatter = (scatter - taken) / context.shares_of_scale[0]
         log_det = log_det - pt.log1p(-context.icc).sum() / 2
     whitener = algebra.product(parameters.whitener, data.row_basis)
+    if (bounds := context.numbers(FirstBounds)).bound_row is not None:
+        total += censoring.integrate_first(algebra, bounds, whitener, residual)
     squares = (algebra.product(whitener, scatter) * whitener).sum()
     return total + (data.contrast_count * log_det).sum() - squares / 2
 
 
 def _study_residuals(context: Context, parameters: Parameters) -> Tensor:
-    """Return each row less its mean, (N, D), in pooled deviations and with every cell filled in."""
+    """Return each row less its mean, (R, D), in pooled deviations and with every cell filled in."""
     structure = context.structure
     data = context.numbers(StudyRows)
     sd = context.statistics.pooled_sd
     mean = ((parameters.mu - context.statistics.sample_mean) / sd)[data.row_label]
+    mean *= data.carries_mean[:, None]
     if structure.n_regressors:
         mean += covariates.shift(
             covariates.slopes(context) / sd, data.row_covariates, data.row_owner

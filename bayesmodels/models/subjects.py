@@ -16,8 +16,8 @@ import pytensor.tensor as pt
 
 from bayesmodels.data.study import Study
 from bayesmodels.models.algebra import Tensor
-from bayesmodels.models.constants import SubjectRows
 from bayesmodels.models.context import Context, Parameters
+from bayesmodels.models.study_rows import SubjectRows
 
 
 def intraclass_correlations(context: Context) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import EPSILON, Array
 
 
 class Matrices:
@@ -172,6 +172,13 @@ class DiagonalMatrices(Matrices):
 
 DENSE = Matrices()
 DIAGONAL = DiagonalMatrices()
+
+
+def collinear(scatter: Array, roundings: float = 16) -> Array:
+    """Mask the columns of any linear function whose scatter is within so many roundings of zero."""
+    values, vectors = np.linalg.eigh(scatter / DENSE.outer(np.sqrt(scatter.diagonal())))
+    null = vectors[:, values <= roundings * len(values) * EPSILON * values[-1]]
+    return (null**2).sum(axis=1) > np.sqrt(EPSILON)
 
 
 def why_no_covariance(covariances: Array) -> str | None:

@@ -52,6 +52,39 @@ def test_the_fast_model_has_the_likelihood_of_the_completed_table(options):
 
 @pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("options", SHAPES_TRIED)
+@pytest.mark.parametrize("part", ["subjects", "bounds"])
+def test_compressed_rows_and_integrated_bounds_keep_the_likelihood(options, part):
+    case = study(60, covariates=True, **{part: 1})
+    model = barely_fitted(case, **options).model_
+    assert len(model["data_rows"].get_value()) < len(case.y) - 10
+    names = REPORTED if part == "subjects" else REPORTED[:-1]
+    probe = Probe(model, names)
+    gaps = []
+    for flat in probe.points(3):
+        found = {"icc": np.zeros(2)} | probe.at(flat)
+        expected = log_likelihood(case, *(found[x] for x in REPORTED[1:]))
+        gaps.append(found["likelihood"] - expected - 30 * np.log(found["weight"]).sum())
+    assert np.ptp(gaps) < 1e-7
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_a_second_bound_in_a_row_stays_a_variable():
+    case = study(20, bounds=2)
+    probe = Probe(barely_fitted(case).model_, ("weight", "mu", "cov", "excess__", "data_pooled_sd"))
+    both = (case.values < 0.25).all(axis=1)
+    gaps = []
+    for flat in probe.points(3):
+        found = probe.at(flat)
+        X = case.X.copy()
+        X.loc[both, "b"] = 0.25 - found["data_pooled_sd"][1] * found["excess__"]
+        given = found["mu"], found["cov"], np.zeros((2, 0, 2)), np.zeros(2)
+        expected = log_likelihood(case._replace(X=X), *given)
+        gaps.append(found["likelihood"] - expected - 10 * np.log(found["weight"]).sum())
+    assert np.ptp(gaps) < 1e-7
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("options", SHAPES_TRIED)
 def test_the_observed_model_has_a_term_for_each_part(options):
     case = study(12, **EVERYTHING | {"gaps": 0})
     clf = barely_fitted(case, **options)

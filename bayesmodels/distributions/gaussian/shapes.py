@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from bayesmodels.numerics.arrays import EPSILON, Array
-from bayesmodels.numerics.matrices import DENSE, DIAGONAL, Matrices
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.matrices import DENSE, DIAGONAL, Matrices, collinear
 from bayesmodels.storage.records import Record
 
 # Any further terms of a Wishart's log determinant are drawn as one normal. Each has more degrees of
@@ -156,11 +156,7 @@ class Full(Shape, kind="full"):
         return vectors - share * along
 
     def degenerate(self, scatter: Array, varying: Array) -> Array:
-        if not varying.all():
-            return ~varying
-        values, vectors = np.linalg.eigh(scatter / DENSE.outer(np.sqrt(scatter.diagonal())))
-        null = vectors[:, values <= 16 * len(values) * EPSILON * values[-1]]
-        return (null**2).sum(axis=1) > np.sqrt(EPSILON)
+        return collinear(scatter) if varying.all() else ~varying
 
 
 SHAPES: dict[str, Shape] = {shape.name: shape for shape in (Full(), Diagonal(), Spherical())}

@@ -69,11 +69,10 @@ def _run(sampler: Sampler, sampling: Sampling) -> tuple[Array, Array, Array | No
         for rows in group_rows(study.codes)
     ]
     steps = steps_per_draw(np.min(shares))
-    sampler.warm_up(_WARM_UP * steps)
+    sampler.warm_up(_WARM_UP, steps)
     kept = []
     for _ in progress(range(sampling.draws), "Gibbs", sampling.draws, sampling.progressbar):
-        for _ in range(steps):
-            sampler.step()
+        sampler.draw(steps)
         kept.append((sampler.coefficients, sampler.scale, sampler.icc))
 
     def by_draw(values: tuple[Array, ...]) -> Array:

@@ -83,24 +83,30 @@ class Sampler:
         """The intraclass correlations, (C, D), if there are subjects."""
         return expit(self.logit) if self.study.repeated else None
 
-    def warm_up(self, steps: int) -> None:
+    def warm_up(self, draws: int, steps: int) -> None:
         """Move the chains to the posterior, and fit the proposal of the logits to them."""
         logits = []
-        for _ in range(steps):
-            self.step()
+        for _ in range(draws):
+            self.draw(steps)
             logits.append(self.logit)
         if self.study.repeated:
-            self._proposal = Independent(np.vstack(logits[steps // 2 :]))
+            self._proposal = Independent(np.vstack(logits[draws // 2 :]))
 
-    def step(self) -> None:
-        """Draw everything once."""
+    def draw(self, steps: int) -> None:
+        """Take some steps. The `icc` is dear to move and mixes well, so only the last moves it."""
+        for left in reversed(range(steps)):
+            self._step(move_icc=not left)
+
+    def _step(self, *, move_icc: bool) -> None:
         self._draw_coefficients()
         residual = self.values - self.strata.fitted(self.coefficients)
         if not self.study.repeated:
             self._draw_scale(residual)
             self._draw_unknown(residual, self.scale)
         else:
-            icc = self._draw_icc(self.strata.scatters(residual))
+            if move_icc:
+                self._draw_icc(self.strata.scatters(residual))
+            icc = expit(self.logit)
             effect = self._draw_effects(residual)
             noise = residual - effect[..., self.study.subjects]
             self._draw_scale(noise / np.sqrt(1 - icc)[..., None], effect / np.sqrt(icc)[..., None])
@@ -161,11 +167,10 @@ class Sampler:
             matrices.product(matrices.root(scale), matrices.transpose(inverse))
         )
 
-    def _draw_icc(self, scatters: Array) -> Array:
-        """Draw the logits, which also stretches the features' variances, and return the `icc`."""
+    def _draw_icc(self, scatters: Array) -> None:
+        """Draw the logits, which also stretches the features' variances."""
         step = IccStep(self.strata, self.scale, scatters, *self._prior_scale())
         self.logit, self.scale = step.move(self.logit, self._proposal, self.rng)
-        return expit(self.logit)
 
     def _draw_effects(self, residual: Array) -> Array:
         """Draw each subject's effect, (C, D, J), which is a shrunken mean of its residuals."""

@@ -94,7 +94,7 @@ def completed(likelihood: Likelihood) -> Array:
     prior = family.prior(pooling=0.0, strength=float(family.shape.order(len(strata.sd))))
     sampler = Sampler(strata, prior, flat_slopes=False, chains=1, rng=seeded(0, "stand-ins"))
     for _ in range(_PILOT_STEPS):
-        sampler.step()
+        sampler.draw(steps=1)
     values = np.empty(strata.study.values.shape)
     values[strata.order] = strata.centre[strata.study.codes] + strata.sd * sampler.values[0].T
     assert likelihood.study is not None
