@@ -1,16 +1,11 @@
-"""A fitted Gaussian model, and what it was learned from."""
+"""A fitted Gaussian model."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ClosedForm
-from bayesmodels.conjugate.distances import DistanceCalibration
-from bayesmodels.conjugate.leave_one_out import leave_one_out
-from bayesmodels.conjugate.tuning import Tempering, choose_temperature
 from bayesmodels.data.level_counts import LevelCounts
 from bayesmodels.data.study import Study
 from bayesmodels.data.tables import Table
@@ -23,22 +18,17 @@ from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.distributions.categorical import Categorical
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.gaussian.base import Gaussians
-from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.draws import Draws, ParameterDraws
-from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
-from bayesmodels.distributions.gaussian.maximum_likelihood import corrected_for_bias
-from bayesmodels.distributions.gaussian.shapes import SHAPES
+from bayesmodels.distributions.gaussian.likelihood import Family
 from bayesmodels.distributions.gaussian.study import Effects, StudyNormals
 from bayesmodels.distributions.product import Product
 from bayesmodels.distributions.study import StudyCases
 from bayesmodels.distributions.transformed import Warped
 from bayesmodels.engines.exact import Solution, Trace
-from bayesmodels.engines.settings import POSTERIOR_METHODS, choose_engine
-from bayesmodels.engines.study.engine import StudyEngine
-from bayesmodels.errors import CalibrationWarning, FitError, InputError, UnavailableError, warn
+from bayesmodels.engines.training import Training
+from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, warn
 from bayesmodels.models.specification import Specification
-from bayesmodels.numerics.arrays import Array, safe_log, softmax
-from bayesmodels.priors import Prior, ReferencePrior
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.records import KINDS, Tree
 
 _SIMULATED_DRAWS = 300
@@ -50,131 +40,6 @@ _SAVED_RESULTS = {
     "distance_calibration": "yardstick",
     "held_rows": "held_rows",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """What a fit was learned from, and all that is worked out from that on first use.
-
-    The prior of an MLE is the reference prior, whose PyMC model has the same likelihood.
-    """
-
-    likelihood: Likelihood
-    prior: Prior
-    method: str
-    solution: Solution
-    temperature: float
-
-    @property
-    def reported_prior(self) -> Prior | None:
-        """The prior, if the result depends on it."""
-        return self.prior if self.method in POSTERIOR_METHODS else None
-
-    @property
-    def has_classical_theory(self) -> bool:
-        """Whether every class has rows, all of which are complete and taken as normal."""
-        return not (self.likelihood.needs_rows or self._has_empty_class)
-
-    @property
-    def has_least_squares(self) -> bool:
-        """Whether the model is an analysis of covariance, of complete and independent rows."""
-        likelihood = self.likelihood
-        if (regression := likelihood.regression) is None or regression.repeated:
-            return False
-        diagonal = SHAPES["diagonal"]  # each interval is of one feature
-        return not (likelihood.had_gaps or regression.why_no_slopes(likelihood.classes, diagonal))
-
-    @cached_property
-    def closed_form(self) -> ClosedForm | None:
-        """The conjugate model, if the prior is one, and whichever engine was used."""
-        return self.prior.closed_form(self.likelihood)
-
-    @property
-    def exact_posterior(self) -> Conjugate | None:
-        """The posterior in closed form, if there is one."""
-        if self.reported_prior and self.closed_form and not self.likelihood.needs_rows:
-            return self.closed_form.posterior
-        return None
-
-    @cached_property
-    def tempering(self) -> Tempering | None:
-        """What leave-one-out says of the temperature, where it can be asked."""
-        model = self._held_out_model
-        return choose_temperature(model, self.method) if model else None
-
-    def overconfidence(self) -> str | None:
-        """Say so if leave-one-out shows that the probabilities are clearly too sure."""
-        if self.temperature != 1 or not (self.tempering and self.tempering.overconfident):
-            return None
-        # A study takes only a number.
-        remedy = f"{self.tempering.temperature:.2g}" if self.likelihood.regression else '"auto"'
-        return (
-            f"Leave-one-out finds this fit overconfident: temperature={remedy} would lower its "
-            f"log loss by {self.tempering.gain_per_row:.2g} nats a case."
-        )
-
-    @cached_property
-    def held_rows(self) -> tuple[Array, Array, Array] | None:
-        """Some training rows' held-out probabilities (n, K), classes (n,) and weights (n,)."""
-        model = self._held_out_model
-        if model is None or self.likelihood.needs_rows:  # with gaps, its rows are only stand-ins
-            return None
-        held, densities = leave_one_out(model, self.method)
-        logits = densities[:, 0].T / self.temperature + safe_log(self.solution.weights.mean)
-        scored = np.isfinite(logits.max(axis=1))
-        held = held.take(scored)
-        if len(np.unique(held.codes)) < len(self.likelihood.classes):
-            return None
-        # Count the cases that tie at a row, but not its duplicates, or the unsampled rows.
-        sample = self.likelihood.tally.sample
-        assert sample is not None
-        sampled = sample.counts(len(self.likelihood.classes)) / self.likelihood.counts
-        cases = held.weights * sampled[held.codes] / np.maximum(held.copies, 1)
-        return softmax(logits[scored], axis=1), held.codes, cases
-
-    @cached_property
-    def point_estimates(self) -> dict[str, Array]:
-        """The `mle` and `unbiased` estimates as `parameter_vector`s, where they exist."""
-        likelihood = self.likelihood
-        found = {}
-        if self._has_empty_class or likelihood.why_no_maximum():
-            return {}
-        if self.method not in POSTERIOR_METHODS:
-            found[self.method] = parameter_vector(self.solution)
-        if "mle" in found and not likelihood.has_bias_correction:
-            return found
-        with suppress(FitError):
-            mle = choose_engine("auto", likelihood, ReferencePrior()).maximise(likelihood)
-            found.setdefault("mle", parameter_vector(mle))
-            if likelihood.has_bias_correction:
-                found.setdefault("unbiased", parameter_vector(unbiased(likelihood, mle)))
-        return found
-
-    @cached_property
-    def distance_calibration(self) -> DistanceCalibration | None:
-        """How far out held-out members lie, unless a formula tells that or there are no rows."""
-        likelihood = self.likelihood
-        needed = likelihood.used.any() and not self.has_exact_tails
-        if not needed or (sample := likelihood.complete_sample()) is None:
-            return None
-        return DistanceCalibration.of(sample, likelihood.family, len(likelihood.classes))
-
-    @property
-    def has_exact_tails(self) -> bool:
-        """Whether the formula for a member's distance is exact, if the classes are as modelled."""
-        return self.solution.densities.traits.has_draws and not self.prior.uses_the_data
-
-    @property
-    def _has_empty_class(self) -> bool:
-        return not self.likelihood.counts.all()
-
-    @property
-    def _held_out_model(self) -> ClosedForm | None:
-        """The closed form, if rows can be left out of it."""
-        likelihood = self.likelihood
-        if likelihood.tally.sample is None or likelihood.family.student_t:
-            return None
-        return None if len(likelihood.classes) < 2 or self._has_empty_class else self.closed_form
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -380,22 +245,3 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
 
 
 KINDS[_TRAINED] = GaussianFit
-
-
-def unbiased(likelihood: Likelihood, mle: Solution) -> Solution:
-    """Correct the MLE for the degrees of freedom that the means took: in a study, by REML."""
-    if likelihood.regression is not None:
-        return StudyEngine().maximise(likelihood, restricted=True)
-    return Solution(mle.weights, corrected_for_bias(mle.densities, likelihood.statistics.count))
-
-
-def parameter_vector(solution: Solution) -> Array:
-    """Return the mean or estimate of every parameter in one vector, as a summary lists them."""
-    weights, estimate, _, effects = solution
-    variances = np.broadcast_to(estimate.variances, estimate.means.shape)
-    parts: list[Any] = [weights.mean, estimate.means, variances]
-    if estimate.mean_nu is not None:
-        parts.append(estimate.mean_nu)
-    if effects is not None:
-        parts += [values for _, values in effects.mean().variables(len(weights.mean)).values()]
-    return np.concatenate(parts, axis=None)

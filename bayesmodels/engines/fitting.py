@@ -17,9 +17,10 @@ from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.exact import Engine, ExactEngine, Solution
-from bayesmodels.engines.fit import GaussianFit, Training, unbiased
+from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.settings import POSTERIOR_METHODS, Settings, choose_engine
 from bayesmodels.engines.study.stand_ins import study_likelihood
+from bayesmodels.engines.training import Training, unbiased
 from bayesmodels.errors import FitError, InputError, listing, warn
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.blocks import extremes

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bayesmodels.engines.fit import GaussianFit, Training
+from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.engines.training import Training
 from bayesmodels.errors import listing
 from bayesmodels.stacking.fit import StackFit
 

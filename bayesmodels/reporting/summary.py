@@ -11,7 +11,8 @@ from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.engines.convergence import by_chain, diagnose, mixing, where_varying
-from bayesmodels.engines.fit import GaussianFit, Training, parameter_vector
+from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.engines.training import Training, parameter_vector
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.reporting.classical import (
     Spread,
