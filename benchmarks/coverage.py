@@ -4,7 +4,10 @@ Each cell draws new true parameters and training rows at every repeat. Correlati
 direction between the classes are random. Near classes are 2 standard deviations apart and far ones
 10, either along a random direction or in one feature alone.
 
-    python benchmarks/coverage.py [--priors default reference hierarchical] [--effort 1]
+`--papers` runs other cells, of the sizes that papers have. Their spreads differ by feature,
+and their means ignore the correlations, or follow only the strongest or the weakest component.
+
+    python benchmarks/coverage.py [--papers] [--priors default reference hierarchical] [--effort 1]
 """
 
 import argparse
@@ -48,6 +51,22 @@ DESIGNS = {
 }
 
 
+class Paper(NamedTuple):
+    rows: tuple[int, ...]
+    features: int
+    means: str
+
+
+PAPERS = {
+    "6, 9 and 20 rows, unrelated means": Paper((6, 9, 20), 4, "unrelated"),
+    "39, 58 and 145 rows, strongest": Paper((39, 58, 145), 7, "strongest"),
+    "15 and 15 rows, strongest": Paper((15, 15), 8, "strongest"),
+    "15 and 15 rows, weakest": Paper((15, 15), 8, "weakest"),
+}
+PAPER_REPEATS = 100
+CONTRASTS = ["difference", "effect_size", "variance_ratio", "distance"]
+
+
 def random_covariance(size: int, rng: np.random.Generator) -> np.ndarray:
     rows = rng.normal(size=(size + 3, size))
     return np.corrcoef(rows.T).reshape(size, size)
@@ -71,6 +90,36 @@ def random_truth(design: Design, size: int, distance: float, rng: np.random.Gene
     return bm.GaussianClassifier.from_parameters(means, cov * np.outer(units, units), shares)
 
 
+def paper_truth(paper: Paper, rng: np.random.Generator) -> Any:
+    """Return classes whose features share a general factor, as a battery of tests does."""
+    n_classes, size = len(paper.rows), paper.features
+    common = (1 + random_covariance(size, rng)) / 2
+    sd = rng.lognormal(0, 0.3, (n_classes, size))
+    means = rng.normal(size=(n_classes, size))
+    if paper.means != "unrelated":  # the ends are 1.5 standard deviations apart along a component
+        values, vectors = np.linalg.eigh(common)
+        step = (vectors * np.sqrt(values))[:, -1 if paper.means == "strongest" else 0]
+        means = 0.1 * means + np.outer(np.linspace(0, 1.5, n_classes), step)
+    shares = np.divide(paper.rows, sum(paper.rows))
+    return bm.GaussianClassifier.from_parameters(
+        means, common * sd[:, None] * sd[..., None], shares
+    )
+
+
+def judge_contrasts(clf: Any, truth: Any) -> dict[str, float]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        table = clf.contrasts().assign(truth=truth.contrasts()["mean"])
+    said = " ".join(str(warning.message) for warning in caught)
+    found = {"any warning": bool(said), "hides": "hides" in said, "too long": "too long" in said}
+    for prefix, kind in (("", "hdi"), ("classical ", "ci")):
+        low, high = table[f"{kind}_low"], table[f"{kind}_high"]
+        covered = table["truth"].between(low, high).astype(float).where(low.notna())
+        found |= covered.groupby("quantity").mean().add_prefix(prefix).to_dict()
+    own = table.loc["difference"]
+    return found | {"kept": (own["mean"] @ own["unbiased"]) / (own["unbiased"] ** 2).sum()}
+
+
 def judge(prior: Any, truth: Any, X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
     options = {"draws": 500, "chains": 1, "progressbar": False, "random_state": seed}
     shares = dict(enumerate(truth.class_prior_))
@@ -79,6 +128,7 @@ def judge(prior: Any, truth: Any, X: np.ndarray, y: np.ndarray, seed: int) -> di
         warnings.simplefilter("always")
         table = clf.summary()
     found = {"warned": any(w.category is bm.CalibrationWarning for w in caught)}
+    found |= judge_contrasts(clf, truth)
     true = {"mu": truth.means_, "variance": np.einsum("kdd->kd", truth.covariances_)}
     for name, values in true.items():
         low, high = (
@@ -110,9 +160,37 @@ def repeats(size: int, name: str, effort: float) -> Iterator[tuple[dict[str, Any
             rng = np.random.default_rng([size, rows, repeat, *f"{name}{gap}".encode()])
             truth = random_truth(design, size, DISTANCES[gap], rng)
             y = np.repeat(np.arange(len(design.sizes)), np.multiply(design.sizes, rows))
-            noise = np.linalg.cholesky(truth.covariances_)[y] @ rng.normal(size=(len(y), size, 1))
             cell = {"features": size, "rows": rows, "design": name, "distance": gap}
-            yield cell, (truth, truth.means_[y] + noise[..., 0], y, repeat)
+            yield cell, (truth, members(truth, y, rng), y, repeat)
+
+
+def members(truth: Any, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    white = rng.normal(size=(len(y), truth.n_features_in_, 1))
+    return truth.means_[y] + (np.linalg.cholesky(truth.covariances_)[y] @ white)[..., 0]
+
+
+def run_paper(name: str, priors: list[str], effort: float, first_seed: int) -> list[dict[str, Any]]:
+    warnings.simplefilter("ignore", bm.BayesModelsWarning)
+    paper = PAPERS[name]
+    y = np.repeat(np.arange(len(paper.rows)), paper.rows)
+    found = []
+    for seed, prior in product(first_seed + np.arange(round(effort * PAPER_REPEATS)), priors):
+        rng = np.random.default_rng([seed, *name.encode()])
+        truth = paper_truth(paper, rng)
+        judged = judge(PRIORS[prior], truth, members(truth, y, rng), y, int(seed))
+        found.append({"prior": prior, "design": name, **judged})
+    return found
+
+
+def report_contrasts(runs: pd.DataFrame, keys: list[str]) -> None:
+    cells = runs.groupby(keys, sort=False)
+    shown = ["mu", "variance", *CONTRASTS, "kept", "hides", "too long", "divergences"]
+    table = cells[shown].mean().assign(error=cells["difference"].sem())
+    table["ratio"] = cells["realised"].mean() / cells["expected"].mean()
+    print(table.round(3).to_string(), end="\n\n")
+    print(cells[[f"classical {x}" for x in CONTRASTS[:3]]].mean().round(3).to_string(), end="\n\n")
+    for warning, columns in (("any warning", CONTRASTS[:3]), ("too long", "distance")):
+        print(runs.groupby(["prior", warning])[columns].mean().round(2), end="\n\n")
 
 
 def run(size: int, n_classes: int, priors: list[str], effort: float) -> list[dict[str, Any]]:
@@ -163,10 +241,17 @@ if __name__ == "__main__":
     parser.add_argument("--priors", nargs="+", choices=PRIORS, default=list(PRIORS))
     parser.add_argument("--effort", type=float, default=1, help="a factor on the repeats")
     parser.add_argument("--csv", help="a file for the result of every repeat")
+    parser.add_argument("--papers", action="store_true", help="run the other cells")
+    parser.add_argument("--first-seed", type=int, default=0, help="of those cells")
     arguments = parser.parse_args()
+    options = arguments.priors, arguments.effort
     structures = product(sorted(REPEATS, reverse=True), (3, 2))
-    tasks = (delayed(run)(*each, arguments.priors, arguments.effort) for each in structures)
+    tasks = (delayed(run)(*each, *options) for each in structures)
+    if arguments.papers:
+        tasks = (delayed(run_paper)(name, *options, arguments.first_seed) for name in PAPERS)
     table = pd.DataFrame([row for rows in Parallel(n_jobs=-1)(tasks) for row in rows])
     if arguments.csv:
         table.to_csv(arguments.csv, index=False)
-    report(table)
+    report_contrasts(table, ["prior", *(["design"] if arguments.papers else ["features", "rows"])])
+    if not arguments.papers:
+        report(table)

@@ -184,13 +184,11 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     @cached_property
     def _normals(self) -> StudyNormals:
         """Every draw, or the one estimate. A fit to exact values may still meet bounded cases."""
-        densities = self.densities
-        if densities.traits.has_draws:
+        if self.densities.traits.has_draws:
             return self.draw().normals()
-        estimate = ParameterDraws(
-            densities.shape, densities.means[None], densities.covariances[None]
-        )
-        return Draws(self.weights.mean[None], estimate, self.effects).normals()
+        return Draws(
+            self.weights.mean[None], ParameterDraws.of(self.densities), self.effects
+        ).normals()
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap any held-out rows, since real classes are seldom Gaussian; or else simulate."""
@@ -231,6 +229,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         if training := self.training:
             record |= {"likelihood": training.likelihood, "prior": training.prior}
             record |= {key: getattr(training, name) for name, key in _SAVED_RESULTS.items()}
+            record["estimates"] = training.estimates if training.likelihood.needs_rows else None
         return record
 
     @classmethod
@@ -241,6 +240,9 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         solution = Solution(record["weights"], record["densities"], effects=record.get("effects"))
         training = Training(*sources, solution, record["temperature"])
         vars(training).update({name: record.pop(key) for name, key in _SAVED_RESULTS.items()})
+        estimates = record.pop("estimates", None) or {}
+        if training.likelihood.needs_rows:  # or else they follow from the statistics
+            vars(training)["estimates"] = {name: Solution(*x) for name, x in estimates.items()}
         return cls(**record, training=training)
 
 

@@ -104,22 +104,27 @@ class Training:
         return softmax(logits[scored], axis=1), held.codes, cases
 
     @cached_property
-    def point_estimates(self) -> dict[str, Array]:
-        """The `mle` and `unbiased` estimates as `parameter_vector`s, where they exist."""
+    def estimates(self) -> dict[str, Solution]:
+        """The `mle` and `unbiased` estimates, where they exist."""
         likelihood = self.likelihood
         found = {}
         if self._has_empty_class or likelihood.why_no_maximum():
             return {}
         if self.method not in POSTERIOR_METHODS:
-            found[self.method] = parameter_vector(self.solution)
+            found[self.method] = self.solution
         if "mle" in found and not likelihood.has_bias_correction:
             return found
         with suppress(FitError):
             mle = choose_engine("auto", likelihood, ReferencePrior()).maximise(likelihood)
-            found.setdefault("mle", parameter_vector(mle))
+            found.setdefault("mle", mle)
             if likelihood.has_bias_correction:
-                found.setdefault("unbiased", parameter_vector(unbiased(likelihood, mle)))
+                found.setdefault("unbiased", unbiased(likelihood, mle))
         return found
+
+    @cached_property
+    def point_estimates(self) -> dict[str, Array]:
+        """The `estimates` as `parameter_vector`s, which is all that older files have of them."""
+        return {name: parameter_vector(x) for name, x in self.estimates.items()}
 
     @cached_property
     def distance_calibration(self) -> DistanceCalibration | None:

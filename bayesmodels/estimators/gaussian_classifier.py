@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.arguments import check_choice
+from bayesmodels.data.arguments import check_choice, check_number
 from bayesmodels.data.labels import check_classes, encode_labels, known_codes, read_labels
 from bayesmodels.data.study_checks import refuse_groups_across_classes
 from bayesmodels.data.tables import Table
@@ -24,6 +24,7 @@ from bayesmodels.estimators.partitions import is_dask
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.priors import Prior
 from bayesmodels.reporting.calibration import calibration
+from bayesmodels.reporting.canonical import canonical
 from bayesmodels.reporting.checks import (
     as_single_rows,
     category_findings,
@@ -31,6 +32,7 @@ from bayesmodels.reporting.checks import (
     subject_findings,
     table_of,
 )
+from bayesmodels.reporting.contrasts import contrasts
 from bayesmodels.reporting.observed import SCORES
 from bayesmodels.reporting.typicality import typicality
 
@@ -245,6 +247,92 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
     def temperature_(self) -> float:
         """The temperature in use."""
         return self._model.temperature
+
+    def contrasts(self, against: Any = None, *, prob: float = 0.94) -> pd.DataFrame:
+        """Tell how pairs of classes differ, by the MLE, its bias correction and the posterior.
+
+        Parameters
+        ----------
+        against : label, optional
+            The class that the others are compared with. By default, each is compared with every
+            earlier one.
+        prob : float in (0, 1)
+            The mass of the intervals. Each holds for its own contrast, and not for all at once.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by `quantity`, `label`, `against` and `feature`, with the columns of `summary`
+            but for `prior_share`. The quantities are the `difference` of the means, or of a
+            level's shares; the `effect_size`, which is that over the root of the mean of the two
+            variances; the `variance_ratio`, unless the covariance is shared; and the Mahalanobis
+            `distance`, under the mean of the two covariances. They are adjusted for covariates and
+            subjects, and are on the `scale` of any warp. What does not exist is missing.
+
+        Warns
+        -----
+        CalibrationWarning
+            If the prior hides a difference that the rows show, or makes an interval mislead.
+
+        See Also
+        --------
+        canonical, bayesmodels.plots.contrasts
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> clf = GaussianClassifier(shared_covariance=True, method="unbiased")
+        >>> table = clf.fit(*load_iris(return_X_y=True)).contrasts(against=1)
+        >>> table.loc["distance"]["unbiased"].round(1).tolist()
+        [9.3, 4.1]
+        """
+        return contrasts(self._model, against, check_number("prob", prob, 0, 1, strict=True))
+
+    def canonical(self, *, prob: float = 0.94) -> xr.Dataset:
+        """Find the few directions, or variates, in which the classes' means differ most.
+
+        The classes count by their training rows or subjects, and their covariances are pooled.
+
+        Parameters
+        ----------
+        prob : float in (0, 1)
+            The mass of the highest-density intervals.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over the numeric `feature`s and the min(D, K - 1) `variate`s, which count from 1.
+
+            - `correlation` of each variate with the class, and its `share` of the separation.
+            - `wilks_lambda` of a variate and all later ones. Its test has `f_value`,
+              `numerator_dof`, `denominator_dof` and `p_value`.
+            - `coefficient` of each feature, in within-class standard deviations, and its
+              `structure`, which is its correlation with the variate over all classes.
+            - `partial_lambda` and `partial_p_value` of what a feature adds to the others.
+
+            These are classical. The posterior is in `correlation_mean`, `correlation_low`,
+            `correlation_high`, and so on. `stability` is the mean correlation of a variate with
+            its match in each draw. The tests need complete, normal and independent rows.
+
+        Warns
+        -----
+        DataWarning
+            If there are too few rows for the classical values, which are then NaN.
+        CalibrationWarning
+            If the posterior's correlations are probably too high.
+
+        See Also
+        --------
+        contrasts, FisherDiscriminant, bayesmodels.plots.canonical
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> clf = GaussianClassifier(method="unbiased").fit(*load_iris(return_X_y=True))
+        >>> clf.canonical()["correlation"].values.round(3).tolist()
+        [0.985, 0.471]
+        """
+        return canonical(self._model, check_number("prob", prob, 0, 1, strict=True))
 
     def typicality(self, X: Any) -> xr.DataArray:
         """Return how ordinary each case is for the class that suits it best.

@@ -6,7 +6,9 @@ changed.
 """
 
 from bayesmodels.plots.advice import decision_curve, reasons
+from bayesmodels.plots.canonical import canonical
 from bayesmodels.plots.checks import class_checks
+from bayesmodels.plots.contrasts import contrasts
 from bayesmodels.plots.estimates import bias_study, fisher_and_pca, smoothing, variance_posterior
 from bayesmodels.plots.explorer import explore
 from bayesmodels.plots.performance import (
@@ -24,7 +26,9 @@ __all__ = [
     "bayes_theorem",
     "bias_study",
     "boundary_fan",
+    "canonical",
     "class_checks",
+    "contrasts",
     "decision_curve",
     "decision_regions",
     "differences",

@@ -10,11 +10,10 @@ from bayesmodels.data.tables import Table, as_input, read_table
 from bayesmodels.errors import InputError
 from bayesmodels.estimators.base import columns_of, fitted_model
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.plots.style import class_styles, legend, name_axes, several_axes
+from bayesmodels.plots.style import class_styles, legend, name_axes, panels
 from bayesmodels.plots.view import View, chosen_features, grid_warnings_hidden
 
 _STEPS = 300
-_PER_ROW = 4
 _MOST_PANELS = 36
 _MOST_BINS = 40
 
@@ -42,14 +41,7 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
             f"{len(shown):,} features are too many to draw. Pick up to {_MOST_PANELS} with "
             "features=; check(X, y) names the worst."
         )
-    if ax is None:
-        columns = min(len(shown), _PER_ROW)
-        rows = -(-len(shown) // columns)
-        ax = several_axes(None, rows, columns, (1.5 + 2.8 * columns, 2.5 * rows))
-        for spare in ax[len(shown) :]:
-            spare.remove()
-        ax = ax[: len(shown)]
-    axes = several_axes(ax, 1, len(shown), (0, 0))
+    axes = panels(ax, len(shown), (2.8, 2.5), (1.5, 0))
     table = read_table(X, columns_of(classifier))
     codes = known_codes(read_labels(y, table.index), classifier.classes_)
     for panel, feature in zip(axes, shown, strict=True):
@@ -58,7 +50,7 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
             entries = _draw_category(panel, classifier, table, codes, at)
         else:
             entries = _draw_feature(panel, View(classifier, X, y, [feature], 1))
-    legend(axes[min(len(shown), _PER_ROW) - 1], entries)
+    legend(max(axes, key=lambda panel: tuple(panel.get_position().max[::-1])), entries)  # top right
     name_axes(axes[0], y="density")
     return axes
 

@@ -1,5 +1,6 @@
 """Colours, axes and text that all the pictures share."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any
@@ -19,6 +20,7 @@ MARKERS = "o^sDvPX<>*"
 INK = "#222222"
 GREY = "#888888"
 _UNCROWDED = 50  # rows
+_PER_ROW = 4  # panels
 _NEUTRALS = ("#777777", "#111111", "#BBBBBB")
 
 
@@ -65,6 +67,27 @@ def several_axes(
     if len(axes) != rows * columns:
         raise InputError(f"This picture needs {rows * columns} Axes in ax, not {len(axes)}.")
     return axes
+
+
+def panels(
+    ax: Any, count: int, size: tuple[float, float], margins: tuple[float, float], **share: Any
+) -> Array:
+    """Return `ax` as a flat array, or `count` Axes of one `size` in the rows of a new figure."""
+    if ax is None:
+        rows = -(-count // max(_PER_ROW, int(np.sqrt(count))))
+        columns = -(-count // rows)
+        width, height = np.multiply(size, (columns, rows)) + margins
+        ax = several_axes(None, rows, columns, (width, height), **share)
+        for spare in ax[count:]:
+            spare.remove()
+        ax = ax[:count]
+    return several_axes(ax, 1, count, (0, 0))
+
+
+def wrapped(name: str, width: int) -> str:
+    """Break a long name into lines, and drop the middle of one that would need over three."""
+    lines = textwrap.wrap(name, width)
+    return "\n".join([lines[0], "\N{HORIZONTAL ELLIPSIS}", lines[-1]] if len(lines) > 3 else lines)
 
 
 def name_axes(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> None:

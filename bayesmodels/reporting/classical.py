@@ -10,6 +10,7 @@ from bayesmodels.data.statistics import group_sums
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
+from bayesmodels.distributions.gaussian.regression import Regression
 from bayesmodels.errors import CalibrationWarning, warn
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.matrices import DENSE
@@ -49,6 +50,15 @@ class OwnRows(NamedTuple):
         variance = np.where((squares > 0) & (dof > 0), squares, np.nan) / np.where(dof > 0, dof, 1)
         return cls(statistics.count[:, None], statistics.mean, variance, dof)
 
+    @classmethod
+    def adjusted(cls, regression: Regression) -> Self:
+        """Summarise an analysis of covariance. A mean's `size` is the rows that it is worth."""
+        slopes = regression.slopes()
+        dof = regression.dof[:, None] - len(regression.centre)
+        variance = np.maximum(regression.squares - (slopes * regression.zx).sum(axis=1), 0) / dof
+        size = 1 / regression.covariance_of_means.diagonal()[:, None]
+        return cls(size, regression.adjusted_means(slopes), variance, dof)
+
 
 def classical_intervals(likelihood: Likelihood, prob: float) -> tuple[Array, Array]:
     """Return the ends of the exact confidence intervals of the weights, means and variances.
@@ -63,23 +73,16 @@ def classical_intervals(likelihood: Likelihood, prob: float) -> tuple[Array, Arr
 def regression_intervals(likelihood: Likelihood, prob: float) -> tuple[Array, Array]:
     """Return the `classical_intervals` of an analysis of covariance, and then the slopes'.
 
-    A slope has the variance s^2 (Z'Z)^-1, and a mean s^2 (1 / n + z' (Z'Z)^-1 z), for the distance
-    z of its class's covariates from their centre.
+    A slope has the variance s^2 (Z'Z)^-1.
     """
     regression = likelihood.regression
     assert regression is not None
-    slopes = regression.slopes()
-    inverse = np.linalg.inv(regression.zz)
-    dof = regression.dof[:, None] - len(regression.centre)
-    variance = np.maximum(regression.squares - (slopes * regression.zx).sum(axis=1), 0) / dof
-    distance = regression.regressor_mean[:, None]
-    size = 1 / (1 / regression.count[:, None] + (distance @ inverse @ distance.mT)[:, 0])
-    own = OwnRows(size, regression.adjusted_means(slopes), variance, dof)
-    unit = DENSE.diagonal(DENSE.sandwich(regression.whitener.T, inverse))
-    reach = unit[..., None] ** 0.5 * (stdtrit(dof, (1 + prob) / 2) * variance**0.5)[:, None]
-    every = (len(size), *reach.shape[1:])
+    own = OwnRows.adjusted(regression)
+    unit = DENSE.diagonal(DENSE.sandwich(regression.whitener.T, np.linalg.inv(regression.zz)))
+    reach = unit[..., None] ** 0.5 * (stdtrit(own.dof, (1 + prob) / 2) * own.variance**0.5)[:, None]
+    every = (len(own.size), *reach.shape[1:])
     low, high = _intervals(likelihood, own, prob)
-    slopes = np.broadcast_to(regression.in_user_units(slopes), every)
+    slopes = np.broadcast_to(regression.in_user_units(regression.slopes()), every)
     return np.append(low, slopes - reach), np.append(high, slopes + reach)
 
 
@@ -190,3 +193,14 @@ def _warn_if_inflated(model: ClosedForm) -> None:
             "covariance='diagonal'.",
             CalibrationWarning,
         )
+
+
+def runs_high(draws: Array, unbiased: float, noise: float) -> bool:
+    """Tell whether the draws of a squared distance between means lie well above its estimate.
+
+    The sample means' errors add `noise` to it, and under a flat prior the draws add that again.
+    This serves where there is no `unbiased` estimate.
+    """
+    excess = 2 * noise if np.isnan(unbiased) else np.median(draws) - unbiased
+    sd = np.subtract(*np.quantile(draws, [0.84, 0.16])) / 2  # its moments may be infinite
+    return bool(excess > _MOST_INFLATION * sd)

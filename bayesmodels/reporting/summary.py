@@ -31,21 +31,27 @@ COLUMNS = (
 
 def summarise(fit: GaussianFit, prob: float) -> pd.DataFrame:
     """Return the table of `summary`, with intervals of mass `prob`."""
-    parts = [_as_table(_gaussian_columns(fit, prob))]
+    parts = [as_table(_gaussian_columns(fit, prob))]
     training = fit.training
     if training and training.exact_posterior:
         _blank_missing_moments(parts[0], training.exact_posterior)
     if fit.categories is not None:
-        parts.append(_as_table(_share_columns(fit, prob)))
+        parts.append(as_table(_share_columns(fit, prob)))
     table = pd.concat(parts).set_axis(_parameter_index(fit))
-    if training and training.closed_form and fit.densities.traits.has_draws and fit.used.any():
-        warn_if_intervals_mislead(training.closed_form)
+    warn_of_intervals(fit)
     if fit.warping:
         scales = fit.warping.with_columns(fit.used).formulas(fit.features.tolist())
         by_row = [""] * len(fit.classes) + scales * 2 * len(fit.classes)
         by_row += scales * len(fit.classes) * len(regressor_names(fit.columns))
         table["scale"] = by_row + [""] * (len(table) - len(by_row))
     return table
+
+
+def warn_of_intervals(fit: GaussianFit) -> None:
+    """Warn if the prior makes the posterior's intervals miss more often than they state."""
+    training = fit.training
+    if training and training.closed_form and fit.densities.traits.has_draws and fit.used.any():
+        warn_if_intervals_mislead(training.closed_form)
 
 
 def means(fit: GaussianFit) -> Array:
@@ -75,7 +81,8 @@ def diagnostics(fit: GaussianFit) -> pd.DataFrame:
     return diagnose(_marginal_draws(fit), fit.chains)
 
 
-def _as_table(columns: dict[str, Array]) -> pd.DataFrame:
+def as_table(columns: dict[str, Array]) -> pd.DataFrame:
+    """Return all the `COLUMNS`, with blanks for those that are not given."""
     return pd.DataFrame(columns).reindex(columns=COLUMNS).astype(np.float64)
 
 
@@ -91,7 +98,7 @@ def _gaussian_columns(fit: GaussianFit, prob: float) -> dict[str, Array]:
         columns["ci_low"], columns["ci_high"] = regression_intervals(training.likelihood, prob)
     if fit.densities.traits.has_draws:
         draws = _marginal_draws(fit)
-        found = _posterior_columns(by_chain(draws, fit.chains), prob)
+        found = posterior_columns(by_chain(draws, fit.chains), prob)
         complete = draws.parameters.n_features == fit.densities.n_features
         columns |= found if complete else _for_every_feature(found, fit.densities)
         if training and training.has_classical_theory:
@@ -115,7 +122,7 @@ def _share_columns(fit: GaussianFit, prob: float) -> dict[str, Array]:
         totals = column_totals(fit.categories.counts, fit.categories.sizes)
         columns["prior_share"] = 1 - levels.totals / totals
         draws = fit.categories.draw(fit.n_draws, fit.seed)
-        columns |= _posterior_columns(draws.reshape(fit.chains, -1, observed.size), prob)
+        columns |= posterior_columns(draws.reshape(fit.chains, -1, observed.size), prob)
     return {name: column.ravel() for name, column in columns.items()}
 
 
@@ -172,7 +179,7 @@ def _parameter_index(fit: GaussianFit) -> pd.MultiIndex:
     return pd.MultiIndex(names, np.transpose(codes), names=["parameter", "label", "feature"])
 
 
-def _posterior_columns(values: Array, prob: float) -> dict[str, Array]:
+def posterior_columns(values: Array, prob: float) -> dict[str, Array]:
     """Return ArviZ's summary of draws (chain, draw, parameter)."""
     constant = np.ptp(values, axis=(0, 1)) == 0
     # ArviZ takes a parameter in tiny units for a constant, except where it works on ranks.

@@ -43,6 +43,11 @@ class ParameterDraws(Gaussians, kind="draws"):
     unsaved = ("log_emphasis",)
     traits = Traits(has_draws=True, is_exact=False, quick_marginals=False, fewest_cases=256)
 
+    @classmethod
+    def of(cls, estimate: Gaussians) -> Self:
+        """Return the means and covariances of an estimate as one draw."""
+        return cls(estimate.shape, estimate.means[None], estimate.covariances[None])
+
     @cached_property
     def means(self) -> Array:  # type: ignore[override]
         return self.mean[0] + (self.mean - self.mean[0]).mean(axis=0)

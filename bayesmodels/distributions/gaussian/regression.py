@@ -116,6 +116,18 @@ class Regression(Record, kind="regression"):
         """Return the class means, (K, D), at the `centre` of the regressors."""
         return self.mean - (self.regressor_mean[:, None] @ slopes)[:, 0]
 
+    @property
+    def covariance_of_means(self) -> Array:
+        """That of the least-squares `adjusted_means` in one feature, over a row's variance, (K, K).
+
+        It is diag(1 / n) + z (Z'Z)^-1 z', for the classes' mean covariates z. The second term ties
+        two classes only if they share their slopes.
+        """
+        pulls = np.linalg.solve(self.zz, self.regressor_mean[..., None])[..., 0]
+        from_slopes = pulls @ self.regressor_mean.T
+        tied = len(self.zz) == 1 or np.eye(len(self.count))
+        return np.diag(1 / self.count) + from_slopes * tied
+
     def in_user_units(self, slopes: Array) -> Array:
         """Return slopes (..., P, D) for each unit of the regressors as they were given."""
         return self.whitener.T @ slopes

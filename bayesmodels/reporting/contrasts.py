@@ -1,0 +1,218 @@
+"""How pairs of classes differ: the MLE, its bias correction and the posterior, side by side."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.data.arguments import check_size
+from bayesmodels.data.labels import positions
+from bayesmodels.distributions.gaussian.base import Gaussians
+from bayesmodels.distributions.gaussian.draws import ParameterDraws
+from bayesmodels.distributions.gaussian.shapes import SHAPES
+from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.engines.training import Training
+from bayesmodels.errors import CalibrationWarning, InputError, listing, warn
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.reporting.classical import runs_high
+from bayesmodels.reporting.summary import as_table, posterior_columns, warn_of_intervals
+from bayesmodels.reporting.two_samples import TwoSamples, difference_of_shares
+
+# What each quantity is if the classes are alike.
+IF_ALIKE = {"difference": 0, "effect_size": 0, "variance_ratio": 1, "distance": 0}
+_MOST_NAMED = 3  # in a warning
+_WORKING_COPIES = 8  # of the draws, while ArviZ summarises them
+
+
+class _Rows(NamedTuple):
+    """One quantity for one pair: its `features`, some columns (n,), and any draws (S, n)."""
+
+    quantity: str
+    pair: list[int]
+    features: list[Any]
+    columns: dict[str, Array]
+    draws: Array | None
+
+
+def contrasts(fit: GaussianFit, against: Any, prob: float) -> pd.DataFrame:
+    """Return the table of `contrasts`, with intervals of mass `prob`."""
+    pairs = _pairs(fit.classes, against)
+    has_draws = fit.densities.traits.has_draws
+    if has_draws:
+        size = len(pairs) * (3 * fit.used.sum() + fit.columns.sizes.sum()) * fit.n_draws
+        remedy = "Pick one class with against=, or use fewer draws or features."
+        check_size(
+            _WORKING_COPIES * size, f"The draws of {len(pairs):,} pair(s) of classes", remedy
+        )
+    parts = [*_numeric_rows(fit, pairs, prob), *_share_rows(fit, pairs, prob)]
+    parts.sort(key=lambda part: (list(IF_ALIKE).index(part.quantity), pairs.index(part.pair)))
+    table = pd.concat([_summarised(part, fit.chains, prob) for part in parts])
+    table = table.drop(columns="prior_share").set_axis(_index(fit, parts))
+    if has_draws and fit.training:
+        warn_of_intervals(fit)
+        _warn_of_hidden(table, fit.training)
+        _warn_of_long_distances(fit, parts)
+    if fit.warping:
+        names = fit.features.tolist()
+        scales = dict(zip(names, fit.warping.with_columns(fit.used).formulas(names), strict=True))
+        by_row = [(part.quantity, feature) for part in parts for feature in part.features]
+        table["scale"] = ["warped" if q == "distance" else scales.get(x, "") for q, x in by_row]
+    return table
+
+
+def between(parameters: ParameterDraws, pair: list[int]) -> dict[str, Array]:
+    """Return each quantity, (S, D) or (S, 1), of the first of two classes against the second.
+
+    effect_size = difference / sqrt((variance1 + variance2) / 2)
+    distance^2  = difference' ((cov1 + cov2) / 2)^-1 difference
+    """
+    matrices = parameters.matrices
+    covariances = parameters.covariance[:, np.mod(pair, parameters.covariance.shape[1])]
+    variances = matrices.diagonal(covariances)
+    difference = parameters.mean[:, pair[0]] - parameters.mean[:, pair[1]]
+    white = matrices.apply(matrices.whitener(covariances.mean(axis=1)), difference[..., None])
+    return {
+        "difference": difference,
+        "effect_size": difference / np.sqrt(variances.mean(axis=1)),
+        "variance_ratio": variances[:, 0] / variances[:, 1],
+        "distance": np.linalg.norm(white, axis=1),
+    }
+
+
+def _pairs(classes: Array, against: Any) -> list[list[int]]:
+    places = range(len(classes))
+    if against is None:
+        return [[later, earlier] for later in places for earlier in range(later)]
+    if not np.isscalar(against) or (at := positions([against], classes.tolist())[0]) < 0:
+        raise InputError(f"against must be one of the classes {listing(classes)}, not {against!r}.")
+    return [[k, at] for k in places if k != at]
+
+
+def _numeric_rows(fit: GaussianFit, pairs: list[list[int]], prob: float) -> Iterator[_Rows]:
+    if not fit.used.any():
+        return
+    training = fit.training
+    points = {name: x.densities for name, x in training.estimates.items()} if training else {}
+    points.pop("unbiased", None)  # a function of unbiased estimates is not itself unbiased
+    draws, has_distance = None, True
+    if fit.densities.traits.has_draws:
+        draws, has_distance = _draws(fit)
+    elif fit.method not in ("mle", "unbiased"):
+        points["mean"] = fit.densities
+    for pair in pairs:
+        at_points = {name: between(ParameterDraws.of(x), pair) for name, x in points.items()}
+        at_draws = between(draws, pair) if draws else {}
+        if not has_distance:
+            del at_draws["distance"]
+        samples = training and TwoSamples.of(training, pair)
+        for quantity in IF_ALIKE:
+            if quantity == "variance_ratio" and fit.family.shared:
+                continue  # it is 1 by assumption
+            columns = {name: found[quantity][0] for name, found in at_points.items()}
+            if samples:
+                columns |= getattr(samples, quantity)(prob)._asdict()
+            if fit.has_subjects:  # its dof are near enough for a correction, but not exact
+                columns = {name: x for name, x in columns.items() if not name.startswith("ci_")}
+            features = [""] if quantity == "distance" else fit.features.tolist()
+            yield _Rows(quantity, pair, features, columns, at_draws.get(quantity))
+
+
+def _draws(fit: GaussianFit) -> tuple[ParameterDraws, bool]:
+    """Return the draws, or only their margins if they would be too many, and which it is."""
+    densities: Gaussians = fit.densities
+    if (unit := densities.unit_marginal(fit.n_draws)) is None:
+        return fit.draw().parameters, True
+    if densities.shape.correlated:
+        warn(
+            f"The distances have no posterior here, since {fit.n_draws:,} draws of covariances "
+            f"with {densities.n_features:,} features would be too many. Use fewer draws.",
+            CalibrationWarning,
+        )
+    standard = unit.draw(fit.n_draws, fit.seed)
+    squares = densities.metric_diagonal
+    mean = densities.means + np.sqrt(squares) * standard.mean
+    return ParameterDraws(SHAPES["diagonal"], mean, squares * standard.covariance), False
+
+
+def _share_rows(fit: GaussianFit, pairs: list[list[int]], prob: float) -> Iterator[_Rows]:
+    if (categories := fit.categories) is None:
+        return
+    training = fit.require_training()
+    assert training.likelihood.levels is not None
+    shares = categories.draw(fit.n_draws, fit.seed) if categories.traits.has_draws else None
+    for pair in pairs:
+        columns = difference_of_shares(training.likelihood.levels, pair, prob)._asdict()
+        columns["mle"] = columns["unbiased"]
+        if training.reported_prior is not None:
+            columns["mean"] = np.subtract(*categories.shares[pair])
+        draws = None if shares is None else shares[:, pair[0]] - shares[:, pair[1]]
+        yield _Rows("difference", pair, fit.columns.level_names(), columns, draws)
+
+
+def _summarised(part: _Rows, chains: int, prob: float) -> pd.DataFrame:
+    columns = {"mean": np.full(len(part.features), np.nan)} | part.columns
+    if part.draws is not None:
+        columns |= posterior_columns(part.draws.reshape(chains, -1, len(part.features)), prob)
+    return as_table(columns)
+
+
+def _index(fit: GaussianFit, parts: list[_Rows]) -> pd.MultiIndex:
+    """Index the rows, with levels in their own order, so that pandas finds them sorted."""
+    features = list(dict.fromkeys(x for part in parts for x in part.features))
+    place = {feature: at for at, feature in enumerate(features)}
+    codes = [
+        (list(IF_ALIKE).index(part.quantity), *part.pair, place[feature])
+        for part in parts
+        for feature in part.features
+    ]
+    levels = [list(IF_ALIKE), *[fit.classes.tolist()] * 2, pd.Index(features, dtype=object)]
+    names = ["quantity", "label", "against", "feature"]
+    return pd.MultiIndex(levels, np.transpose(codes), names=names).remove_unused_levels()
+
+
+def _warn_of_hidden(table: pd.DataFrame, training: Training) -> None:
+    """Warn where the posterior allows that classes are alike, and rules out the rows' estimate.
+
+    A full model may rightly put that estimate down to chance, unless its confidence interval
+    disagrees. But the default borrows whatever helps its decisions, so it is never trusted there.
+    """
+    table = table.drop(["effect_size", "distance"], errors="ignore")
+    alike = table.index.get_level_values("quantity").map(IF_ALIKE).to_numpy()
+    own = table["mle"].fillna(table["unbiased"])
+    shown = ~((table["ci_low"] <= alike) & (alike <= table["ci_high"]))
+    shown |= bool(training.closed_form and training.closed_form.borrows)
+    allowed = (table["hdi_low"] <= alike) & (alike <= table["hdi_high"])
+    ruled_out = (own < table["hdi_low"]) | (table["hdi_high"] < own)
+    hidden = table.assign(own=own)[shown & allowed & ruled_out]
+    if hidden.empty:
+        return
+    worst = hidden.iloc[np.argsort(-abs(hidden["own"] - hidden["mean"]) / hidden["sd"])]
+    examples = [
+        f"the {quantity} of {feature!r} in {label!r} against {against!r} is {row['own']:.3g} in "
+        f"the rows, but {row['mean']:.3g} ({row['hdi_low']:.3g} to {row['hdi_high']:.3g})"
+        for (quantity, label, against, feature), row in worst.head(_MOST_NAMED).iterrows()
+    ]
+    warn(
+        f"The prior hides {len(hidden)} difference(s) that the rows alone suggest: "
+        f"{'; '.join(examples)}. Among many contrasts, some may be chance. Before you report that "
+        "these classes are alike, see ci_low and ci_high, or fit with ReferencePrior().",
+        CalibrationWarning,
+    )
+
+
+def _warn_of_long_distances(fit: GaussianFit, parts: list[_Rows]) -> None:
+    counts = np.maximum(fit.require_training().likelihood.counts, 1)
+    long = []
+    for quantity, pair, _, columns, draws in parts:
+        if quantity == "distance" and draws is not None:
+            noise = fit.used.sum() * (1 / counts[pair]).sum()
+            if runs_high(draws**2, columns.get("unbiased", np.array([np.nan])).item() ** 2, noise):
+                long.append(" against ".join(map(repr, fit.classes[pair].tolist())))
+    if long:
+        warn(
+            f"The posterior distance is probably too long for {len(long)} pair(s), such as "
+            f"{long[0]}, since the doubt about each feature's means adds to it. Report the "
+            "unbiased one, or use fewer features, or prior=HierarchicalPrior() with no covariates.",
+            CalibrationWarning,
+        )
