@@ -13,6 +13,7 @@ nav:
       - Models: models.md
       - Real tables: real-tables.md
       - Covariates, subjects and limits: studies.md
+      - How the classes differ: report.md
       - Decisions to act on: acting.md
       - Judging a rule: evaluation.md
       - PyMC and ArviZ: pymc.md
@@ -32,6 +33,7 @@ nav:
       - examples/10_fisher_pca_and_roc.py
   - Worked examples:
       - examples/compare_decisions.py
+      - examples/a_papers_analysis.py
       - examples/triage_from_a_real_table.py
       - examples/credit_with_a_review_budget.py
       - examples/whom_to_test.py

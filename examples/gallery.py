@@ -7,7 +7,7 @@
 
 # %%
 import matplotlib.pyplot as plt
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.model_selection import train_test_split
 
 import bayesmodels as bm
@@ -169,6 +169,28 @@ plt.show()
 
 # %%
 plots.class_checks(clf, X_new, y_new)
+plt.show()
+
+# %% [markdown]
+# ## Reports
+#
+# ### `contrasts`
+#
+# Each feature's effect size has its posterior interval, beside the classical one.
+
+# %%
+reported = bm.GaussianClassifier(prior=bm.ReferencePrior(), random_state=0).fit(X, y)
+plots.contrasts(reported.contrasts())
+plt.show()
+
+# %% [markdown]
+# ### `canonical`
+#
+# Three kinds of wine lie in the plane that best parts them. Each arrow shows how a feature runs.
+
+# %%
+wine, kind = load_wine(return_X_y=True, as_frame=True)
+plots.canonical(bm.GaussianClassifier(random_state=0).fit(wine, kind), wine, kind)
 plt.show()
 
 # %% [markdown]

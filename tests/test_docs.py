@@ -2,6 +2,7 @@
 
 Output must match to the digit, unless a comment before its block allows for Monte Carlo error:
 ``<!-- sampled: within 0.02 -->``. A block that should warn says of what: ``<!-- warns: text -->``.
+One that needs a function which ArviZ 0 lacks names it first: ``<!-- needs: az.psense -->``.
 """
 
 import re
@@ -12,10 +13,12 @@ import matplotlib.pyplot as plt
 import pytest
 
 import bayesmodels as bm
+from bayesmodels._compat import arviz
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(
+    r"(?:<!-- needs: az\.(\w+) -->\n)?"
     r"(?:<!-- sampled: within (\S+) -->\n)?(?:<!-- warns: ([^\n]+) -->\n)?"
     r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?",
     re.DOTALL,
@@ -38,7 +41,9 @@ def pages_with_code():
 def test_a_page(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for error, warning, code, shown in BLOCK.findall(page.read_text()):
+    for needed, error, warning, code, shown in BLOCK.findall(page.read_text()):
+        if needed and arviz().__version__.startswith("0."):
+            continue
         with pytest.warns(bm.BayesModelsWarning, match=warning) if warning else nullcontext():
             exec(compile(code, page.name, "exec"), namespace)
         printed = words(capsys.readouterr().out)

@@ -18,8 +18,9 @@ from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.regression import Regression
 from bayesmodels.numerics.arrays import Array, Variables
-from bayesmodels.numerics.matrices import Matrices
+from bayesmodels.numerics.matrices import DENSE, Matrices
 
+AS_GOOD_AS_FLAT = 10.0  # a normal's width, in units of the spread of the class means
 _STANDS_OUT = 0.01  # the chance that a feature's means are so far apart, if it is like the rest
 
 
@@ -209,14 +210,16 @@ class StandIns:
 class UnitMeans:
     """For `HierarchicalPrior` with several classes: their means, in pooled deviations.
 
-    One shared strength would shrink the means too far in a feature that separates the classes
-    unusually well, and put the difference into its variance. So in such a feature the classes
-    have their own centres, which differ by Normal(0, excess), for the excess of that feature's
-    spread over the most that the other features make plausible. Their contrasts, (K - 1, D), are
-    `own_location` + `own_step` * score, and the score's posterior is near the standard normal.
+    One shared strength would shrink the means too far along a direction that separates the classes
+    unusually well. So the classes have their own centres, whose contrasts are Normal(0, excess),
+    in two kinds of direction. One is a feature that stands out from the rest. The other is a strong
+    principal component, where the prior is flat, since any bias would reach every feature at once.
+
+    Those contrasts, (K - 1, D), are `own_location` + `own_step` @ score, and the score's posterior
+    is near the standard normal.
     """
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: Basis, *, by_component: bool) -> None:
         matrices = basis.prior.matrices
         mean = basis.statistics.mean
         self.origin = mean[0] + (mean - mean[0]).mean(axis=0)  # in the user's units, (D,)
@@ -228,16 +231,49 @@ class UnitMeans:
 
         contrasts = helmert(len(mean)) @ self.unit_mean
         dof = len(contrasts)
-        spread = (contrasts**2).mean(axis=0)
-        usual = max(np.median(spread) * dof / chdtri(dof, 0.5), self.mean_noise)
-        excess = np.maximum(spread - usual * chdtri(dof, _STANDS_OUT) / dof, 0)
-        freed = excess / (excess + usual)
+        spread, usual = _spreads(contrasts, self.mean_noise)
+        ratio = np.maximum(spread / usual - chdtri(dof, _STANDS_OUT) / dof, 0)  # excess over usual
+        axes = matrices.from_diagonal(np.full(len(ratio), np.sqrt(usual)))
+        if by_component and basis.prior.shape.correlated:
+            ratio, axes = _with_components(basis, contrasts, ratio, usual)
+        white = matrices.apply(matrices.inverse(axes), contrasts.T).T
+        freed = ratio / (1 + ratio)
         self.spread_of_means = np.sqrt(max(usual, 1))
-        self.own_location = freed * contrasts
-        self.own_step = np.sqrt(freed * usual)
-        self.own_mean = -contrasts * np.sqrt(freed / usual)  # of the score's prior
-        self.own_sd = np.sqrt(1 + excess / usual)
+        self.own_location = matrices.apply(axes, (freed * white).T).T
+        self.own_step = axes * np.sqrt(freed)
+        self.own_mean = -white * np.sqrt(freed)  # of the score's prior
+        self.own_sd = np.sqrt(1 + ratio)
         self.common_mean = self.unit_mean - helmert(len(mean)).T @ self.own_location
+
+
+def _spreads(contrasts: Array, noise: float) -> tuple[Array, float]:
+    """Return the mean square of each column, and the usual one, which outliers cannot move."""
+    dof = len(contrasts)
+    spread = (contrasts**2).mean(axis=0)
+    return spread, max(np.median(spread) * dof / chdtri(dof, 0.5), noise)
+
+
+def _with_components(
+    basis: Basis, contrasts: Array, ratio: Array, usual: float
+) -> tuple[Array, Array]:
+    """Add the strong components' excess to the features', and diagonalise the sum.
+
+    A component is strong if its variance is past (1 + sqrt(D / N))^2, which is the most that
+    independent features give by chance (Marchenko and Pastur, 1967). The results are ratios (D,)
+    and axes A, for which the excess is A diag(ratios) A', and the usual spread is A A'.
+    """
+    count = basis.statistics.count
+    sizes, vectors = np.linalg.eigh(_pooled_correlation(basis))
+    left = contrasts / (1 + ratio)  # by the features' own centres
+    spread, among = _spreads(left @ vectors / np.sqrt(sizes), (1 / count).mean())
+    strong = sizes > (1 + np.sqrt(len(sizes) / count.sum())) ** 2
+    if not strong.any():
+        return ratio, np.sqrt(usual) * np.eye(len(sizes))
+    wide = strong * sizes * AS_GOOD_AS_FLAT**2 * np.maximum(spread, 1)
+    excess = np.diag(usual * ratio) + (vectors * wide) @ vectors.T
+    root = vectors * np.sqrt(np.where(strong, among * sizes, usual))
+    ratios, rotation = DENSE.diagonalise(DENSE.sandwich(np.linalg.inv(root), excess))
+    return ratios, root @ rotation.T
 
 
 def _pooled_correlation(basis: Basis) -> Array:

@@ -24,7 +24,7 @@ from scipy.linalg import helmert
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.distributions.gaussian.conjugate_mixture import ConjugateMixture
 from bayesmodels.models.algebra import Tensor
-from bayesmodels.models.constants import Basis, UnitMeans, UnitScatter
+from bayesmodels.models.constants import AS_GOOD_AS_FLAT, Basis, UnitMeans, UnitScatter
 from bayesmodels.models.context import Context, Parameters
 from bayesmodels.models.distributions import Softplus
 from bayesmodels.models.gaussian import conjugate_prior
@@ -39,7 +39,6 @@ _LOG_LKJ_SHAPE = (1.0, 1.5)  # from strong correlations to almost none
 _LOG_STRENGTH = 1.5  # about D + 10 rows: from no pooling to full pooling
 _LOG_MEAN_STRENGTH = 1.4  # about one row; logistic, so that classes may be any distance apart
 _RIDGE = 1e-9  # some draws from the prior have correlations that round to 1
-_CENTRE = 10.0  # in units of the spread of the class means, which is as good as flat
 
 
 class Hyperparameters(NamedTuple):
@@ -249,7 +248,8 @@ def _means(context: Context, variance: Tensor) -> tuple[Tensor, Tensor]:
         data.own_sd,
         **context.sizes("contrast", "axis"),
     )
-    centre = common + _by_class(context, data.own_location + data.own_step * own)
+    own = data.own_location + context.algebra.apply(data.own_step, own)
+    centre = common + _by_class(context, own)
     in_units = data.origin + centre * context.statistics.pooled_sd
     pm.Deterministic("mean_centre", in_units, dims=("label", "feature"))
     return centre, kappa
@@ -263,7 +263,7 @@ def _common_centre(context: Context, kappa: Tensor, variance: Tensor) -> Tensor:
     """
     data = context.numbers(UnitMeans)
     apply = context.algebra.apply
-    width = _CENTRE * data.spread_of_means
+    width = AS_GOOD_AS_FLAT * data.spread_of_means
     unit = pt.sqrt(1 / kappa + data.mean_noise)  # of the score: how far sample means stray
     weights = 1 / (variance * (1 / kappa + 1 / context.statistics.count[:, None]))
     precision = weights.sum(axis=0) + width**-2

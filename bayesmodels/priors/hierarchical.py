@@ -31,7 +31,8 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
     even with fewer rows than features. It has no settings, and units do not matter.
 
     Each class's covariance is inverse-Wishart about typical standard deviations and correlations,
-    and each mean is normal about a common centre. `idata_` holds these hyperparameters as
+    and each mean is normal about a common centre, but for the features' strong common factors, in
+    which the means are not pooled. `idata_` holds these hyperparameters as
     `typical_sd`, `typical_correlation` and `mean_centre`, and their weights in rows as
     `covariance_strength` and `mean_strength`. NUTS samples only them, and the means and covariances
     are then drawn exactly. With gaps, covariates, subjects or bounds it samples everything, which
@@ -45,6 +46,7 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
 
     standardised = fills_gaps = True
     target_accept = 0.97
+    _frees_components = True
 
     def resolved(self, likelihood: Likelihood) -> Self:
         if likelihood.family.student_t:
@@ -61,7 +63,8 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
 
     def constants(self, basis: Basis) -> dict[str, Any]:
         several = len(basis.statistics.count) > 1
-        return vars(UnitScatter(basis)) | (vars(UnitMeans(basis)) if several else {})
+        means = vars(UnitMeans(basis, by_component=self._frees_components)) if several else {}
+        return vars(UnitScatter(basis)) | means
 
     def study_constants(self, basis: Basis, regression: Regression) -> dict[str, Any]:
         return super().study_constants(basis, regression) | vars(StandIns(basis, regression))
@@ -90,6 +93,12 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
             return super().from_draws(specification, values)
         weights = specification.likelihood.posterior_weights(self.concentration)
         return weights, posterior_given(specification.basis, values)
+
+
+class _AsInRelease02(HierarchicalPrior, kind="HierarchicalPrior of 0.2"):
+    """The prior behind the draws in a file of 0.2, which pooled the strong components too."""
+
+    _frees_components = False
 
 
 def _untied(likelihood: Likelihood) -> ClassStatistics:

@@ -30,7 +30,7 @@ def _from_version_1(tree: Tree) -> Tree:
 
 
 def _from_version_2(node: Any) -> Any:
-    """Add the keys that have no default. They are unknown, which `None` stands for."""
+    """Mark the unknown arguments of the fit, and a hierarchical prior that has since changed."""
     if isinstance(node, list):
         return [_from_version_2(child) for child in node]
     if not isinstance(node, dict):
@@ -39,6 +39,8 @@ def _from_version_2(node: Any) -> Any:
     kind = node.get("type")
     if kind in ("GaussianClassifier", "GaussianDensity") and "model_" in node["content"]:
         node["content"]["arguments_"] = None
+    if kind == "trained Gaussian fit" and node["content"]["prior"]["type"] == "HierarchicalPrior":
+        node["content"]["prior"]["type"] = "HierarchicalPrior of 0.2"
     return node
 
 

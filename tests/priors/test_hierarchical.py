@@ -1,6 +1,7 @@
 """HierarchicalPrior: its evidence and its mixture against brute force, and real runs of NUTS."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -257,3 +258,51 @@ def test_a_class_of_one_row_and_other_units_need_no_new_compile(monkeypatch):
     clf = gaussian(prior=PRIOR).fit(rows * 1e6, labels)
     assert np.isfinite(clf.summary()[["hdi_low", "hdi_high"]]).all(axis=None)
     assert fitted_model(clf).densities.dof.shape == (2, 4000)
+
+
+def with_a_general_factor(strength):
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 3
+    return rng.normal(size=(60, 6)) + strength * (rng.normal(size=60) + 0.7 * y)[:, None], y
+
+
+def prior_of_own_centres(specification):
+    """Return the mean (K - 1, D) and the covariance (D, D) of the contrasts of the own centres."""
+    data = specification.data
+    root = data["own_step"] * data["own_sd"]
+    return data["own_location"] + data["own_mean"] @ data["own_step"].T, root @ root.T
+
+
+def test_the_means_are_free_along_a_strong_component_alone():
+    X, y = with_a_general_factor(1)
+    mean, covariance = prior_of_own_centres(specified(X, y, prior=PRIOR))
+    residuals = X - np.array([X[y == k].mean(axis=0) for k in range(3)])[y]
+    first = np.linalg.eigh(np.corrcoef(residuals.T))[1][:, -1]
+    sizes, vectors = np.linalg.eigh(covariance)
+    np.testing.assert_allclose(mean, 0, atol=1e-12)
+    np.testing.assert_allclose(sizes[:-1], 0, atol=1e-9)
+    assert sizes[-1] > 100
+    assert abs(vectors[:, -1] @ first) > 0.999
+    assert not prior_of_own_centres(specified(*with_a_general_factor(0), prior=PRIOR))[1].any()
+
+
+def test_a_file_of_release_0_2_keeps_the_prior_of_its_draws():
+    old = bm.load(Path(__file__).parents[1] / "releases" / "0.2.0" / "nuts_hierarchical.nc")
+    assert isinstance(old.prior_, bm.HierarchicalPrior)
+    assert type(old.prior) is bm.HierarchicalPrior  # so a refit has the correction
+    specification = specified(*with_a_general_factor(1), prior=old.prior_)
+    assert not prior_of_own_centres(specification)[1].any()
+    draw = old.idata_.posterior.isel(chain=0, draw=0)
+    point = {rv: draw[rv.name].to_numpy() for rv in old.model_.free_RVs}
+    with graphs.interpreted():
+        centre = old.model_["mean_centre"].eval(point, on_unused_input="ignore")
+    np.testing.assert_allclose(centre, draw["mean_centre"])
+
+
+@compiles
+def test_differences_along_a_general_factor_are_not_shrunk():
+    clf = gaussian(prior=PRIOR).fit(*with_a_general_factor(1))
+    with warnings.catch_warnings(action="ignore", category=bm.CalibrationWarning):
+        rows = clf.contrasts(against=0).loc["difference", 2, 0]
+    # Pooling took about a standard error off every feature's difference.
+    assert abs((rows["mean"] - rows["mle"]).mean()) < 0.25 * rows["sd"].mean()
