@@ -15,6 +15,7 @@ nav:
       - Covariates, subjects and limits: studies.md
       - How the classes differ: report.md
       - Decisions to act on: acting.md
+      - Handing over a rule: policies.md
       - Judging a rule: evaluation.md
       - PyMC and ArviZ: pymc.md
       - Input and errors: input.md

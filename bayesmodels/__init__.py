@@ -30,6 +30,7 @@ from bayesmodels.evaluation.bias import bias_study
 from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
 from bayesmodels.evaluation.cross_validation import compare
 from bayesmodels.evaluation.net_benefit import decision_curve
+from bayesmodels.evaluation.policy import Policy
 from bayesmodels.evaluation.prevalence import prevalence
 from bayesmodels.evaluation.roc import roc
 from bayesmodels.evaluation.scoring import loss_scorer
@@ -64,6 +65,7 @@ __all__ = [
     "MixtureDensity",
     "NeighborClassifier",
     "NeighborDensity",
+    "Policy",
     "Predictive",
     "ReferencePrior",
     "SamplingWarning",

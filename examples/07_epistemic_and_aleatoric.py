@@ -119,6 +119,22 @@ print(found.groupby(level=0).mean().round(3))
 # above or below one in a hundred, and that is worth learning. Doubt matters only where it can
 # change the action.
 #
+# ## What are more rows worth?
+#
+# The mean `epistemic_loss` of future cases is the most that any number of rows could save.
+# `value_of_rows` forecasts how much of it a given number would. Suppose that an error costs 1, a
+# labelled row costs 0.2, and the rule will decide 1,000 cases.
+
+# %%
+worth = fits[12][0].value_of_rows([5, 10, 20, 40, 80, 160, 320])
+print(worth.to_pandas().round(3))
+plots.value_of_rows(worth, price=0.2, cases=1000)
+plt.show()
+
+# %% [markdown]
+# *Figure 3. The first rows are worth the most. The saving levels off below its ceiling while the
+# price keeps rising, so there is a best number of rows to buy, and some doubt is best kept.*
+#
 # ## Further reading
 #
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 1, on information theory.

@@ -86,6 +86,15 @@ plots.uncertainty_by_size({n: fit.uncertainty(X_few) for n, fit in fits.items()}
 plt.show()
 
 # %% [markdown]
+# ### `value_of_rows`
+#
+# What more labelled rows would save over the future cases is set against their price.
+
+# %%
+plots.value_of_rows(clf.value_of_rows([10, 30, 100, 300], loss), price=1, cases=5000)
+plt.show()
+
+# %% [markdown]
 # ### `boundary_fan`
 #
 # Each posterior draw has a boundary of its own, where the MLE has only one.

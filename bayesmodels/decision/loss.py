@@ -142,7 +142,7 @@ class Loss(Record, kind="Loss"):
         )
         table = table.astype(object) if self._varying else table
         for cell, values in self._varying.items():
-            table.iloc[cell] = f"{values.min():.6g} to {values.max():.6g}, by case"
+            table.iloc[cell] = _range_of(values)
         return table
 
     def _cells(self) -> dict[Any, dict[Any, Any]]:
@@ -226,6 +226,55 @@ def check_costs_are_of_subjects(loss: Loss, subjects: pd.Index) -> None:
                 f"there are {len(subjects):,} subjects. Give one for each of these, as with "
                 "cost.groupby(groups).first()."
             )
+
+
+def fixed_cells(loss: Loss) -> dict[Any, dict[Any, float | None]]:
+    """Return the costs by action and class, with `None` for those that vary by case."""
+    return {
+        action: {label: x if np.isscalar(x) else None for label, x in row.items()}  # type: ignore[misc]
+        for action, row in loss._cells().items()
+    }
+
+
+def from_cells(cells: Mapping[Any, Mapping[Any, float | None]]) -> Loss:
+    """Return a loss that marks which costs vary by case, but holds no case's."""
+    return Loss(
+        {
+            a: {k: np.empty(0) if x is None else x for k, x in row.items()}
+            for a, row in cells.items()
+        }
+    )
+
+
+def filled_in(rule: Loss, given: Any) -> Loss:
+    """Return a loss `from_cells`, with its costs by case taken from the one `given`."""
+    cells = fixed_cells(rule)
+    if given is None and rule._varying:
+        a, k = next(iter(rule._varying))
+        raise InputError(
+            f"{_cell_name(rule.actions[a], rule.classes[k])} varies by case, so each batch must "
+            "bring its own. Pass loss=, with these cases' costs."
+        )
+    if given is None:
+        return rule
+    theirs = check_loss(given, ())._cells()
+    if set(theirs) != set(cells) or set(given.classes.tolist()) != set(rule.classes.tolist()):
+        raise InputError(
+            f"The policy's loss has the actions {listing(rule.actions)} and the classes "
+            f"{listing(rule.classes)}. A batch's loss must have the same."
+        )
+    for action, row in cells.items():
+        for label, cost in row.items():
+            if cost is not None and np.any(theirs[action][label] != cost):
+                raise InputError(
+                    f"{_cell_name(action, label)} is fixed at {cost:g} by the policy. A batch may "
+                    "bring only the costs that vary by case. For other costs, make a new Policy."
+                )
+    return Loss({action: {k: theirs[action][k] for k in row} for action, row in cells.items()})
+
+
+def _range_of(costs: Array | pd.Series) -> str:
+    return f"{costs.min():.6g} to {costs.max():.6g}, by case" if len(costs) else "by case"
 
 
 def _cell_name(action: Any, label: Any) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesmodels.data.arguments import check_number
+from bayesmodels.decision.guarantee import most_misses
 from bayesmodels.decision.loss import Loss
 from bayesmodels.errors import InputError, listing, plain
 from bayesmodels.numerics.arrays import EPSILON, Array
@@ -29,6 +30,8 @@ class Roc:
         The point of least expected loss. It was chosen on these cases, so `risk` is optimistic.
     area_low, area_high : float
         A 95% confidence interval for the area.
+    counts : pair of floats
+        The numbers of negative and of positive cases.
     """
 
     positive: Any
@@ -40,14 +43,20 @@ class Roc:
     risk: float
     area_low: float = np.nan
     area_high: float = np.nan
+    counts: tuple[float, ...] = (0, 0)
 
     def threshold_for(
-        self, *, sensitivity: float | None = None, specificity: float | None = None
+        self,
+        *,
+        sensitivity: float | None = None,
+        specificity: float | None = None,
+        confidence: float | None = None,
     ) -> pd.Series:
         """Return the point of the curve that meets one requirement, and is best on the other side.
 
         It has the `threshold`, `sensitivity` and `specificity`. They are those of these cases, so
-        new cases will miss the requirement about half the time: ask for more than you need.
+        new cases will miss the requirement about half the time. With a `confidence`, such as 0.95,
+        they meet it that surely, if these cases are independent and played no part in the score.
         """
         if (sensitivity is None) == (specificity is None):
             raise InputError("Give one of sensitivity= and specificity=.")
@@ -55,8 +64,20 @@ class Roc:
         points = self.curve[["threshold"]].assign(**rates)
         required, other = list(rates)[:: 1 if specificity is None else -1]
         least = check_number(required, specificity if sensitivity is None else sensitivity, 0, 1)
+        if confidence is not None:
+            least = self._to_be_sure(required, least, confidence)
         meeting = points[points[required] >= least - 4 * EPSILON]
         return meeting.sort_values([other, required]).iloc[-1].rename(None)
+
+    def _to_be_sure(self, required: str, least: float, confidence: float) -> float:
+        """Return what these cases must reach, for new ones to reach `least` so surely."""
+        check_number(required, least, 0, 1, strict=True)
+        check_number("confidence", confidence, 0, 1, strict=True)
+        is_positive = required == "sensitivity"
+        if (count := self.counts[is_positive]) % 1:
+            raise InputError("confidence needs whole numbers of cases. Leave out sample_weight.")
+        members = "positive cases" if is_positive else "negative cases"
+        return 1 - most_misses(int(count), 1 - least, confidence, members) / count
 
     def __repr__(self) -> str:
         names = ("area", "threshold", "fpr", "tpr", "risk")
@@ -103,10 +124,11 @@ def operating_curve(
     columns = {"threshold": thresholds, "fpr": fpr, "tpr": tpr, "risk": costs[0] @ prior + change}
     point = {name: float(column[at]) for name, column in columns.items()}
     area = float(auc(fpr, tpr))
-    point["area_low"], point["area_high"] = _area_interval(
-        area, fpr, tpr, np.bincount(codes, weights)
+    counts = np.bincount(codes, weights)
+    point["area_low"], point["area_high"] = _area_interval(area, fpr, tpr, counts)
+    return Roc(
+        plain(classes[1]), pd.DataFrame(columns), area, **point, counts=tuple(counts.tolist())
     )
-    return Roc(plain(classes[1]), pd.DataFrame(columns), area, **point)
 
 
 def _area_interval(area: float, fpr: Array, tpr: Array, counts: Array) -> tuple[float, float]:

@@ -190,7 +190,15 @@ class Predictive:
         most = None if limits is None else read_limits(limits, loss.actions, len(self.cases))
         probability = np.exp(log_probabilities(self))
         risk, best, margin = least_risk(probability, costs, most)
-        expected = np.take_along_axis(risk, best[:, None], axis=1)[:, 0]
+        found = self._report(loss, costs, probability, risk, best, margin)
+        if most is None:
+            return found
+        return found.assign_coords(shadow_price=("action", shadow_prices(risk, best, most)))
+
+    def _report(
+        self, loss: Loss, costs: Costs, probability: Array, risk: Array, best: Array, margin: Array
+    ) -> xr.Dataset:
+        """Label the result of `decide`, for actions that are already chosen."""
         error = np.zeros(len(risk))
 
         def measure_error(rows: Rows, draws: WeightedDraws) -> None:
@@ -201,17 +209,14 @@ class Predictive:
             self._visit_draws(self._posterior.draws_to_average, measure_error)
         variables = {
             "decision": loss.actions[best],
-            "expected_loss": expected,
+            "expected_loss": np.take_along_axis(risk, best[:, None], axis=1)[:, 0],
             "margin": margin,
             "margin_mcse": error,
             "risk": (("obs", "action"), risk),
             "probability": (_BY_CLASS, probability),
         }
         self._posterior.warn_if_overconfident()
-        found = labelled(variables, self.cases, action=loss.actions, label=self.classes)
-        if most is None:
-            return found
-        return found.assign_coords(shadow_price=("action", shadow_prices(risk, best, most)))
+        return labelled(variables, self.cases, action=loss.actions, label=self.classes)
 
     def uncertainty(self, loss: Loss | None = None) -> xr.Dataset:
         """Split the doubt about each case into overlap of the classes and lack of data.

@@ -10,6 +10,7 @@ from scipy.special import pdtrc
 from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.tables import Columns, Table, read_table
+from bayesmodels.data.training import LabelledRows
 from bayesmodels.data.warnings import rounded_range, warn_of_blank_cases, warn_of_far_cases
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.base import Distribution
@@ -109,6 +110,13 @@ class FittedModel(Record, kind="model"):
     @property
     def has_subjects(self) -> bool:
         """Whether it knows how alike a subject's rows are."""
+        return False
+
+    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
+        """Tell whether many of these rows, with all their columns, were among the training rows.
+
+        `if_unsure` is the answer where the only sign is that they are many enough to hold those.
+        """
         return False
 
     def warn_of_far_cases(self, table: Table) -> None:

@@ -97,13 +97,12 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         self.warps.check(rows.values, self.columns)
         return replace(rows, values=self.warps.apply(rows.values))
 
-    def has_seen(self, rows: LabelledRows) -> bool:
-        """Tell whether many of these rows, with all their columns, were among the training rows."""
+    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
         # With an empty class, it could not be refitted to folds of them.
         if self.training is None or not (likelihood := self.training.likelihood).counts.all():
             return False
         levels = likelihood.levels and LevelCounts.of(rows, self.columns, len(self.classes))
-        return likelihood.includes(self.on_model_scale(rows), levels)
+        return likelihood.includes(self.on_model_scale(rows), levels, if_unsure=if_unsure)
 
     def require_training(self) -> Training:
         """Return the training, or say why there is none."""
@@ -229,6 +228,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         if training := self.training:
             record |= {"likelihood": training.likelihood, "prior": training.prior}
             record |= {key: getattr(training, name) for name, key in _SAVED_RESULTS.items()}
+            record["counts"] = training.counts
             record["estimates"] = training.estimates if training.likelihood.needs_rows else None
         return record
 
@@ -240,6 +240,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         solution = Solution(record["weights"], record["densities"], effects=record.get("effects"))
         training = Training(*sources, solution, record["temperature"])
         vars(training).update({name: record.pop(key) for name, key in _SAVED_RESULTS.items()})
+        vars(training)["counts"] = record.pop("counts", training.likelihood.counts)
         estimates = record.pop("estimates", None) or {}
         if training.likelihood.needs_rows:  # or else they follow from the statistics
             vars(training)["estimates"] = {name: Solution(*x) for name, x in estimates.items()}

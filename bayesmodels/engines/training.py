@@ -41,6 +41,11 @@ class Training:
         """The prior, if the result depends on it."""
         return self.prior if self.method in POSTERIOR_METHODS else None
 
+    @cached_property
+    def counts(self) -> Array:
+        """The rows or subjects of each class, (K,), which a saved likelihood may not know."""
+        return self.likelihood.counts
+
     @property
     def has_classical_theory(self) -> bool:
         """Whether every class has rows, all of which are complete and taken as normal."""

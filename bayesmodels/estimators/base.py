@@ -109,7 +109,7 @@ def columns_of(estimator: Any) -> Columns:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model that was written by `save`. No code in the file is ever run.
+    """Open a model or a policy that was written by `save`. No code in the file is ever run.
 
     Parameters
     ----------
@@ -117,7 +117,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    The fitted estimator
+    The fitted estimator, or the Policy
         It gives the same probabilities, decisions, uncertainty and summary as before.
 
     Raises

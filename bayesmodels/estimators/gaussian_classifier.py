@@ -13,6 +13,7 @@ from bayesmodels.data.labels import check_classes, encode_labels, known_codes, r
 from bayesmodels.data.study_checks import refuse_groups_across_classes
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows, TrainingSet, read_subjects, read_training
+from bayesmodels.decision import Loss
 from bayesmodels.engines import given
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.fitting import fit_rows
@@ -33,6 +34,7 @@ from bayesmodels.reporting.checks import (
     table_of,
 )
 from bayesmodels.reporting.contrasts import contrasts
+from bayesmodels.reporting.more_rows import value_of_rows
 from bayesmodels.reporting.observed import SCORES
 from bayesmodels.reporting.typicality import typicality
 
@@ -333,6 +335,36 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         [0.985, 0.471]
         """
         return canonical(self._model, check_number("prob", prob, 0, 1, strict=True))
+
+    def value_of_rows(self, rows: Any, loss: Loss | None = None) -> xr.Dataset:
+        """Forecast how far more labelled rows would lower the loss of each future case.
+
+        They are worth buying if this, times the number of future cases, exceeds their price. The
+        forecast takes the model as true, and the new rows and cases as complete and independent.
+
+        Parameters
+        ----------
+        rows : int or sequence of ints
+            The numbers of further rows, in all classes together, collected as the old ones were.
+        loss : Loss, optional
+            By default, 1 for each error. No cost may vary by case.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along `rows`, the `value` and its Monte Carlo error `mcse`. It rises towards the
+            `ceiling`, which is the mean `epistemic_loss` of future cases.
+
+        Warns
+        -----
+        CalibrationWarning
+            If the classes seem not to be as the model says.
+
+        See Also
+        --------
+        value_of_measuring, bayesmodels.plots.value_of_rows
+        """
+        return value_of_rows(self._model, rows, loss, self.progressbar)
 
     def typicality(self, X: Any) -> xr.DataArray:
         """Return how ordinary each case is for the class that suits it best.

@@ -1,7 +1,7 @@
 """The package's own models, averaged by how well they predict held-out labels."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import pandas as pd
 import xarray as xr
@@ -10,6 +10,7 @@ from bayesmodels.data.arguments import check_choice, check_count, check_size, fi
 from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.labels import check_classes
 from bayesmodels.data.training import read_training
+from bayesmodels.errors import InputError
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.reporting.description import describe_stack
 from bayesmodels.reporting.typicality import typicality
@@ -120,6 +121,14 @@ class StackedClassifier(Classifier, kind="StackedClassifier"):
         They are NaN if those rows had bounds, since the values that stand in would flatter them.
         """
         return self._model.held_out.copy()
+
+    def value_of_rows(self, rows: Any, loss: Any = None) -> NoReturn:
+        """Refuse, since the stack has no sound forecast; see `GaussianClassifier.value_of_rows`."""
+        raise InputError(
+            "The stack cannot forecast what more rows are worth: on real tables, a learning curve "
+            "from its own rows found only a quarter of the gain. Ask a GaussianClassifier for a "
+            "rough figure, or measure the curve so far by compare, with train_sizes=."
+        )
 
     def typicality(self, X: Any) -> xr.DataArray:
         """Return how ordinary each of the cases (N, D) is; see `GaussianClassifier.typicality`."""

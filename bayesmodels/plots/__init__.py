@@ -5,7 +5,7 @@ where it says so. A class has the same colour-blind-safe colour in all, and no g
 changed.
 """
 
-from bayesmodels.plots.advice import decision_curve, reasons
+from bayesmodels.plots.advice import decision_curve, reasons, value_of_rows
 from bayesmodels.plots.canonical import canonical
 from bayesmodels.plots.checks import class_checks
 from bayesmodels.plots.contrasts import contrasts
@@ -42,5 +42,6 @@ __all__ = [
     "smoothing",
     "uncertainty_by_size",
     "uncertainty_maps",
+    "value_of_rows",
     "variance_posterior",
 ]

@@ -1,4 +1,4 @@
-"""Pictures for whoever must act: the reasons for one case, and the worth of a rule."""
+"""Pictures for whoever must act: the reasons for one case, and the worth of a rule or of rows."""
 
 from itertools import cycle
 from typing import Any
@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.special import expit
 
-from bayesmodels.data.arguments import check_count
+from bayesmodels.data.arguments import check_count, check_number
 from bayesmodels.errors import InputError, listing
 from bayesmodels.evaluation import net_benefit
 from bayesmodels.numerics.arrays import Array
@@ -138,3 +138,44 @@ def _percent(log_odds: float) -> str:
     if rarer < 0.01:
         return ">99.99%" if log_odds > 0 else "<0.01%"
     return f"{100 * expit(log_odds):.{0 if rarer >= 1 else 1 if rarer >= 0.1 else 2}f}%"
+
+
+def value_of_rows(
+    result: xr.Dataset, *, price: float | None = None, cases: float = 1, ax: Axes | None = None
+) -> Axes:
+    """Draw what more labelled rows would save, and what they would cost.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        From `GaussianClassifier.value_of_rows`. The band is two Monte Carlo errors wide each way.
+    price : float, optional
+        Of one row, in the units of the loss. The best of the numbers of rows is then marked.
+    cases : float
+        The number of future cases that would share the saving.
+    ax : Axes, optional
+    """
+    if not isinstance(result, xr.Dataset) or "rows" not in result.dims or "ceiling" not in result:
+        raise InputError("Pass the result of clf.value_of_rows, as it is.")
+    result = result.sortby("rows") * check_number("cases", cases, 0, strict=True)
+    start = int(result["rows"][0] > 0)  # no rows are worth nothing
+    rows, value, error = (np.pad(result[x], (start, 0)) for x in ("rows", "value", "mcse"))
+    ax = one_axes(ax)
+    ax.fill_between(rows, value - 2 * error, value + 2 * error, color=PALETTE[0], alpha=0.2, lw=0)
+    entries = [
+        (ax.plot(rows, value, "o-", color=PALETTE[0], ms=4)[0], "expected saving"),
+        (ax.axhline(result["ceiling"].item(), color=GREY, ls="--", lw=1), "with endless rows"),
+    ]
+    ax.set_ylim(ax.get_ylim())  # the price soon leaves the picture
+    if price is not None:
+        cost = rows * check_number("price", price, 0)
+        entries.append((ax.plot(rows, cost, color=PALETTE[1])[0], "price"))
+        best = np.argmax(value - cost)
+        gain = ax.plot([rows[best]] * 2, [cost[best], value[best]], color=INK, lw=2)[0]
+        net = f"best: {rows[best]:,} rows, for a net {value[best] - cost[best]:,.3g}"
+        entries.append((gain, net if rows[best] else "best: no more rows"))
+    ax.set_xlim(left=0)
+    over = "for each future case" if cases == 1 else f"over {cases:,.0f} future cases"
+    name_axes(ax, "further labelled rows", f"fall in loss {over}")
+    legend(ax, entries)
+    return ax

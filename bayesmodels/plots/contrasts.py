@@ -54,7 +54,8 @@ def contrasts(
         A mapping from names to such tables sets them side by side, as for several priors.
     quantity : {"effect_size", "difference", "variance_ratio", "distance"}
     classical : bool
-        Whether to add the first table's unbiased estimates and confidence intervals.
+        Whether to add the first table's unbiased estimates, or else MLEs, and confidence intervals.
+        A table that has no posterior is always drawn by those.
     ax : one Axes for each panel, optional
 
     Returns
@@ -62,9 +63,9 @@ def contrasts(
     ndarray of Axes
     """
     check_choice("quantity", quantity, IF_ALIKE)
-    series = _series(table if isinstance(table, Mapping) else {"posterior": table}, quantity)
-    if len(series) > 1 and not classical:
-        series.pop()
+    series = _series(
+        table if isinstance(table, Mapping) else {"posterior": table}, quantity, classical
+    )
     shown = pd.concat(rows for _, rows, _ in series)
     titles, lines = (list(shown.index.unique(level)) for level in ("panel", "line"))
     if len(titles) > _MOST_PANELS or len(lines) > _MOST_LINES:
@@ -90,32 +91,37 @@ def contrasts(
     return axes
 
 
-def _series(tables: Mapping[str, Any], quantity: str) -> list[tuple[str, pd.DataFrame, Any]]:
-    """Return the name, the points with their ends, and the look of each, with classical last."""
+def _series(tables: Mapping[str, Any], quantity: str, classical: bool) -> list[Any]:
+    """Return the name, the points with their ends, and the look of each series."""
     rows = {name: _rows(table, quantity) for name, table in tables.items()}
     found = []
     for at, (name, own) in enumerate(rows.items()):
         look = {"color": PALETTE[at % len(PALETTE)], "marker": MARKERS[at % len(MARKERS)], "ms": 5}
         if own["mean"].notna().any():
             found.append((name, own[_POSTERIOR], look))
-    for own in list(rows.values())[:1]:
+        else:
+            found.append((name if len(rows) > 1 else "classical", _classical(own), look))
+    first = next(iter(rows.values()), None)
+    if classical and first is not None and first["mean"].notna().any():
         look = {"color": INK, "marker": "o", "mfc": "white", "ms": 4, "lw": 0.9}
-        if own["unbiased"].notna().any():
-            found.append(("classical", own[_CLASSICAL], look))
-        elif own["mle"].notna().any():
-            found.append(("MLE", own[["mle", *_CLASSICAL[1:]]], look))
-    if not found:
+        found.append(("classical", _classical(first), look))
+    if not (found := [x for x in found if x[1].notna().any(axis=None)]):
         raise InputError(f"There is no {quantity} to draw.")
     return found
+
+
+def _classical(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[_CLASSICAL].assign(unbiased=rows["unbiased"].fillna(rows["mle"]))
 
 
 def _rows(table: Any, quantity: str) -> pd.DataFrame:
     """Return one quantity's rows, indexed by the text of their panel and their line."""
     levels = ["quantity", "label", "against", "feature"]
-    if not isinstance(table, pd.DataFrame) or list(table.index.names) != levels:
+    whole = isinstance(table, pd.DataFrame) and {"mle", *_POSTERIOR, *_CLASSICAL} <= set(table)
+    if not whole or list(table.index.names) != levels:
         raise InputError(
-            "Pass the table from clf.contrasts(), with its whole index. To pick rows, use "
-            "table.query(...), and to pick a quantity, quantity=."
+            "Pass the table from clf.contrasts(), with its columns and whole index. For rows, use "
+            "table.query(...), and for a quantity, quantity=."
         )
     rows = table[table.index.get_level_values("quantity") == quantity]
     if rows.empty:

@@ -21,6 +21,7 @@ from bayesmodels import _compat
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.maximum_likelihood import why_no_mle
+from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.errors import CalibrationWarning, DataWarning, UnavailableError, warn
 from bayesmodels.numerics.arrays import Array, Variables
@@ -187,7 +188,7 @@ def _variates(fit: GaussianFit, parameters: ParameterDraws) -> Variates:
 
 def _counts(fit: GaussianFit) -> Array:
     """Return the training rows or subjects of each class, or else its weight, (K,)."""
-    counts = fit.weights.mean if fit.training is None else fit.training.likelihood.counts
+    counts = fit.weights.mean if fit.training is None else fit.training.counts
     if not counts.all():
         raise UnavailableError("Canonical variates need every class to have rows or some weight.")
     return counts
@@ -200,8 +201,12 @@ def _design(fit: GaussianFit) -> Array:
     """
     counts = _counts(fit)
     covariance = np.diag(1 / counts)
-    if (training := fit.training) and training.has_least_squares and training.likelihood.regression:
-        covariance = training.likelihood.regression.covariance_of_means
+    regression = fit.training and fit.training.likelihood.regression
+    if regression and not regression.why_no_slopes(fit.classes, SHAPES["diagonal"]):
+        # With subjects, a class's mean is worth those and not its rows.
+        covariance = regression.covariance_of_means * DENSE.outer(
+            np.sqrt(regression.count / counts)
+        )
     contrasts = helmert(len(counts))
     return DENSE.whitener(DENSE.sandwich(contrasts, covariance * counts.sum())) @ contrasts
 
@@ -277,7 +282,7 @@ def _warn_if_too_strong(fit: GaussianFit, drawn: Variates, reference: Variates, 
     if runs_high(drawn.eigenvalue.sum(axis=1), unbiased, noise):
         warn(
             "The posterior's canonical correlations are probably too high, as the classical ones "
-            "are, since the doubt about each feature's means adds to them. Go by p_value, or use "
-            "fewer features, or prior=HierarchicalPrior() with no covariates.",
+            "are, since the doubt about each feature's means adds to them. Go by any p_value, or "
+            "use fewer features. HierarchicalPrior() allows for part of that.",
             CalibrationWarning,
         )

@@ -123,12 +123,11 @@ def _draws(fit: GaussianFit) -> tuple[ParameterDraws, bool]:
     densities: Gaussians = fit.densities
     if (unit := densities.unit_marginal(fit.n_draws)) is None:
         return fit.draw().parameters, True
-    if densities.shape.correlated:
-        warn(
-            f"The distances have no posterior here, since {fit.n_draws:,} draws of covariances "
-            f"with {densities.n_features:,} features would be too many. Use fewer draws.",
-            CalibrationWarning,
-        )
+    warn(
+        f"The distances have no posterior here, since {fit.n_draws:,} draws of covariances with "
+        f"{densities.n_features:,} features would be too many. Use fewer draws.",
+        CalibrationWarning,
+    )
     standard = unit.draw(fit.n_draws, fit.seed)
     squares = densities.metric_diagonal
     mean = densities.means + np.sqrt(squares) * standard.mean
@@ -196,13 +195,13 @@ def _warn_of_hidden(table: pd.DataFrame, training: Training) -> None:
     warn(
         f"The prior hides {len(hidden)} difference(s) that the rows alone suggest: "
         f"{'; '.join(examples)}. Among many contrasts, some may be chance. Before you report that "
-        "these classes are alike, see ci_low and ci_high, or fit with ReferencePrior().",
+        "these classes are alike, fit with ReferencePrior(), or see any ci_low and ci_high.",
         CalibrationWarning,
     )
 
 
 def _warn_of_long_distances(fit: GaussianFit, parts: list[_Rows]) -> None:
-    counts = np.maximum(fit.require_training().likelihood.counts, 1)
+    counts = np.maximum(fit.require_training().counts, 1)
     long = []
     for quantity, pair, _, columns, draws in parts:
         if quantity == "distance" and draws is not None:
@@ -212,7 +211,7 @@ def _warn_of_long_distances(fit: GaussianFit, parts: list[_Rows]) -> None:
     if long:
         warn(
             f"The posterior distance is probably too long for {len(long)} pair(s), such as "
-            f"{long[0]}, since the doubt about each feature's means adds to it. Report the "
-            "unbiased one, or use fewer features, or prior=HierarchicalPrior() with no covariates.",
+            f"{long[0]}, since the doubt about each feature's means adds to it. Report any "
+            "unbiased one, or use fewer features. HierarchicalPrior() allows for part of that.",
             CalibrationWarning,
         )

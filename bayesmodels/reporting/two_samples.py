@@ -86,14 +86,15 @@ class TwoSamples:
         """Return Hedges' g = J gap / s, for s^2 the mean of the two variances.
 
         J = Gamma(dof / 2) / (sqrt(dof / 2) Gamma((dof - 1) / 2)). The interval is of the
-        noncentrality of t = gap / its standard error.
+        noncentrality of the gap's own t, so it holds 0 just when the gap's does.
         """
         sd = np.sqrt(self.variance.mean(axis=0))
         dof = self._dof_of_sum(self.variance)
-        error = np.sqrt((self.noise * self.variance).sum(axis=0))
+        parts = self.noise * self.variance
+        error = np.sqrt(parts.sum(axis=0))
         t = self.gap / error
         t = np.where(np.abs(t) < _LARGEST_T, t, np.nan)
-        low, high = nctdtrinc(dof, _tails(prob)[:, None], t) * error / sd
+        low, high = nctdtrinc(self._dof_of_sum(parts), _tails(prob)[:, None], t) * error / sd
         factor = poch((_above(dof, 1) - 1) / 2, 0.5) / np.sqrt(dof / 2)
         return Classical(factor * self.gap / sd, low, high)
 

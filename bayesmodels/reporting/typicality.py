@@ -17,7 +17,7 @@ from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.errors import CalibrationWarning, listing, warn
 from bayesmodels.numerics.arrays import Array
 
-_FLAGGED = 0.01
+FLAGGED = 0.01
 
 
 def typicality(
@@ -80,11 +80,11 @@ def _warn_of_thin_classes(fit: GaussianFit, calibration: DistanceCalibration, ta
     thin = calibration.has_too_few_rows
     if thin.all() or not thin.any():
         return
-    spared = (tails[:, ~thin].max(axis=1) < _FLAGGED) & (tails[:, thin].max(axis=1) >= _FLAGGED)
+    spared = (tails[:, ~thin].max(axis=1) < FLAGGED) & (tails[:, thin].max(axis=1) >= FLAGGED)
     if spared.any():
         warn(
             f"Class(es) {listing(fit.classes[thin])} have so few rows that almost any case could "
-            f"be a member, and only that keeps {spared.sum():,} case(s) above {_FLAGGED}. Drop or "
+            f"be a member, and only that keeps {spared.sum():,} case(s) above {FLAGGED}. Drop or "
             "relabel those rows if they are mistakes.",
             CalibrationWarning,
         )
@@ -92,7 +92,7 @@ def _warn_of_thin_classes(fit: GaussianFit, calibration: DistanceCalibration, ta
 
 def _warn_of_tied_columns(fit: GaussianFit, tails: Array) -> None:
     """Warn if cases are flagged by a model that has never seen some columns' sum vary."""
-    flagged = tails.max(axis=1) < _FLAGGED
+    flagged = tails.max(axis=1) < FLAGGED
     if fit.training is None or not (fit.family.shape.correlated and flagged.any()):
         return
     statistics = fit.training.likelihood.statistics
@@ -103,6 +103,6 @@ def _warn_of_tied_columns(fit: GaussianFit, tails: Array) -> None:
         warn(
             f"Column(s) {listing(fit.features[tied])} are exact linear functions of each other in "
             f"the training rows, so mere rounding may be why {flagged.sum():,} case(s) are below "
-            f"{_FLAGGED}. Drop one of those columns.",
+            f"{FLAGGED}. Drop one of those columns.",
             CalibrationWarning,
         )

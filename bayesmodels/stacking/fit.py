@@ -10,7 +10,7 @@ import pandas as pd
 from bayesmodels.conjugate.distances import DistanceCalibration
 from bayesmodels.data.arguments import check_size
 from bayesmodels.data.labels import read_class_prior
-from bayesmodels.data.sample import bounded_sample, distinct_rows, typical_gaps
+from bayesmodels.data.sample import bounded_sample, distinct_rows, share_many_rows, typical_gaps
 from bayesmodels.data.screening import fill_idle_columns, used_columns
 from bayesmodels.data.stand_ins import mean_filled, representative_rows
 from bayesmodels.data.statistics import checked_statistics
@@ -104,6 +104,10 @@ class StackFit(FittedModel, kind="stack fit"):
         assert isinstance(near, ConjugateGaussians)
         numeric = self.used[self.modelled], self.warps.with_columns(self.used)
         return replace(theorem, bounds=Bounds(table.sides[:, self.modelled], near, *numeric))
+
+    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
+        numeric = self.gaussian.on_model_scale(rows).complete()
+        return self.sample is not None and bool(share_many_rows(self.sample.values, numeric.values))
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap the held-out training rows, which owes nothing to the classes' shape."""

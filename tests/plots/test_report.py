@@ -91,3 +91,14 @@ def test_long_names_stay_text_and_inside_the_figure(n_classes):
         assert len(texts) == 4
         for text in texts:
             assert figure.bbox.count_contains(text.get_window_extent().corners()) == 4
+
+
+def test_every_named_table_is_drawn():
+    clf = fitted()[0]
+    tables = {
+        "given": bm.GaussianClassifier.from_posterior(clf.posterior_).contrasts(),
+        "estimate": fitted(method="mle")[0].contrasts(),
+        "posterior": clf.contrasts(),
+    }
+    (legend,) = plots.contrasts(tables, classical=False)[0].figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == list(tables)

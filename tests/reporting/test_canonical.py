@@ -154,3 +154,22 @@ def test_units_do_not_matter():
 def test_a_model_without_correlations_is_refused():
     with pytest.raises(bm.InputError, match="covariance='full'"):
         fitted(*make(), covariance="diagonal").canonical()
+
+
+def test_one_gap_does_not_undo_the_adjustment_for_a_covariate():
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    z = rng.normal(size=200) + 3 * y
+    X = pd.DataFrame({"x": rng.normal(size=200) + z + 2 * y, "z": z})
+    options = {"covariates": ["z"], "shared_covariance": True, "method": "mle"}
+    gappy = X.assign(x=X["x"].mask(X.index == 0))
+    whole, less = (fitted(x, y, **options).canonical()["correlation"].item() for x in (X, gappy))
+    assert abs(whole - less) < 4 / len(y)  # the most that one ordinary row could move it
+
+
+def test_a_fit_with_gaps_gives_the_same_after_loading(tmp_path):
+    X, y = make((20, 30, 25), 3)
+    X[:15, 0] = np.nan
+    clf = fitted(X, y, method="mle")
+    clf.save(tmp_path / "model.nc")
+    xr.testing.assert_identical(bm.load(tmp_path / "model.nc").canonical(), clf.canonical())

@@ -245,3 +245,10 @@ def test_clear_differences_in_ample_rows_give_no_warning():
     X, y = make((300, 300), 2)
     X[y == 1] *= 3
     assert fitted(X, y).contrasts().loc["variance_ratio", "hdi_low"].min() > 3
+
+
+def test_an_effect_size_allows_zero_just_when_its_difference_does():
+    X, y = make((3, 60), 40, gap=3)
+    table = fitted(X, y, covariance="diagonal", method="mle").contrasts()
+    signs = (np.sign(table.loc[x][["ci_low", "ci_high"]]) for x in ("difference", "effect_size"))
+    pd.testing.assert_frame_equal(*signs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.level_counts import LevelCounts
-from bayesmodels.data.sample import bounded_sample, row_hashes
+from bayesmodels.data.sample import bounded_sample, share_many_rows
 from bayesmodels.data.screening import fill_idle_columns, used_columns
 from bayesmodels.data.stand_ins import core_rows, mean_filled, representative_rows
 from bayesmodels.data.statistics import ClassStatistics, Scatters, class_statistics
@@ -27,9 +27,6 @@ from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.numerics.arrays import Array, has_nan
 from bayesmodels.storage.records import Record
-
-_MOSTLY_DISTINCT = 0.8
-_MANY_SHARED = 0.5  # rounded measurements share some rows by chance
 
 
 @dataclass(frozen=True)
@@ -165,23 +162,29 @@ class Likelihood(Record, kind="likelihood"):
             return bounded_sample(rows, len(self.classes))
         return self.tally.sample and self.tally.sample.with_columns(self.used)
 
-    def includes(self, rows: LabelledRows, levels: LevelCounts | None) -> bool:
-        """Tell whether numeric rows, with these levels, are the training rows or share many."""
+    def includes(self, rows: LabelledRows, levels: LevelCounts | None, *, if_unsure: bool) -> bool:
+        """Tell whether numeric rows, with these levels, are the training rows or share many.
+
+        Where only their number can tell, and is more than in training, the answer is `if_unsure`.
+        """
         # A study's stand-ins are adjusted, so they would match nothing.
         sample = self.study if self.regression else self.rows or self.complete_sample()
-        if sample is not None and self.used.any():
-            own, theirs = (row_hashes(part.values) for part in (sample, rows))
-            # Values so coarse that they often repeat would also match those of new rows.
-            if min(len(np.unique(x)) / len(x) for x in (own, theirs)) > _MOSTLY_DISTINCT:
-                shared = max(np.isin(own, theirs).mean(), np.isin(theirs, own).mean())
-                return bool(shared > _MANY_SHARED)
+        if (
+            sample is not None
+            and (shared := share_many_rows(sample.values, rows.values)) is not None
+        ):
+            return shared
         count = rows.counts(len(self.classes))
+
+        def could_be(own: Array) -> bool:
+            return np.array_equal(count, own) or (if_unsure and bool((count >= own).all()))
+
         if self.regression is not None:
-            return bool((count >= self.regression.count).all())
+            return could_be(self.regression.count)
         if self.levels and levels and not np.array_equal(self.levels.counts, levels.counts):
             return False
         if self.needs_rows or has_nan(rows.values) or not self.used.any():  # no sums to compare
-            return bool((count >= self.counts).all())
+            return could_be(self.counts)
         squares = class_statistics(rows, len(count), correlated=False).squares
         return np.array_equal(count, self.counts) and np.allclose(
             squares, self.statistics.squares, 1e-6, 0

@@ -1,0 +1,118 @@
+"""Cases that are decided together, when some must have one action and others may not."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from bayesmodels.data.arguments import check_results_size
+from bayesmodels.data.labels import label_array, positions
+from bayesmodels.decision.capacity import assign_within_limits, shadow_prices
+from bayesmodels.decision.guarantee import Bound, appeal
+from bayesmodels.decision.loss import Loss
+from bayesmodels.decision.predictive import Predictive, log_probabilities
+from bayesmodels.decision.risk import Costs, choose, least_risk
+from bayesmodels.errors import InputError
+from bayesmodels.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """N cases, with their `logs` of probabilities (N, K), `risk` (N, A) and `best` actions (N,).
+
+    The `unknown` ones (N,) get the action `fallback`, which need not be one of the loss's. No case
+    gets an action that is `barred` to it, (N, A).
+    """
+
+    predictive: Predictive
+    loss: Loss
+    costs: Costs
+    logs: Array
+    risk: Array
+    best: Array
+    barred: Array
+    unknown: Array
+    fallback: Any
+
+    @classmethod
+    def of(cls, predictive: Predictive, loss: Loss, unknown: Array | None, fallback: Any) -> Self:
+        """Weigh the actions for each case by itself."""
+        size = len(predictive.cases)
+        check_results_size(size, 3 * (len(loss.classes) + len(loss.actions)))
+        costs = predictive._costs(loss)
+        logs = log_probabilities(predictive)
+        risk, best, _ = least_risk(np.exp(logs), costs)
+        unknown = np.zeros(size, bool) if unknown is None else unknown
+        barred = np.zeros(risk.shape, bool)
+        return cls(predictive, loss, costs, logs, risk, best, barred, unknown, fallback)
+
+    @property
+    def actions(self) -> Array:
+        """Those of the loss, and then the fallback if it is another."""
+        own = self.loss.actions.tolist()
+        return label_array(own if self.fallback in [None, *own] else [*own, self.fallback])
+
+    def appeals(self, action: Any, label: Any, unit: float) -> Array:
+        """Score how much each case would gain from an action, for its risk of being in a class."""
+        (a,) = positions([action], self.loss.actions.tolist())
+        (k,) = positions([label], self.predictive.classes.tolist())
+        advantage = np.delete(self.risk, a, axis=1).min(axis=1) - self.risk[:, a]
+        return np.where(self.unknown, -np.inf, appeal(advantage, self.logs[:, k], unit))
+
+    def within(self, bounds: tuple[Bound, ...]) -> Self:
+        """Bar each bound's action to the cases that it appeals to least."""
+        barred = self.barred.copy()
+        for bound in bounds:
+            (a,) = positions([bound.action], self.loss.actions.tolist())
+            barred[:, a] |= bound.bars(self.appeals(bound.action, bound.label, bound.unit))
+        return replace(self, barred=barred & ~self.unknown[:, None])
+
+    def assigned(self, most: Array, sizes: Array | None = None) -> Array:
+        """Return positions among `actions`, (N,), within limits (A,), for cases of any `sizes`.
+
+        The unknown cases take their places first, and may overfill them.
+        """
+        sizes = np.ones(len(self.best)) if sizes is None else sizes
+        known = ~self.unknown
+        taken = np.full(len(known), positions([self.fallback], self.actions.tolist())[0])
+        room = most - np.bincount(taken[~known], sizes[~known], len(most))[: len(most)]
+        risk = self._with_bars[known]
+        best = np.where(self._is_changed[known], risk.argmin(axis=1), self.best[known])
+        taken[known] = assign_within_limits(risk, best, np.maximum(room, 0), sizes[known])
+        return taken
+
+    def decisions(self, most: Array | None) -> xr.Dataset:
+        """Return what `Predictive.decide` does, with the cases that are `unknown` or `barred`."""
+        limits = np.full(len(self.loss.actions), np.inf) if most is None else most
+        taken = self.assigned(limits)
+        if (np.bincount(taken, minlength=len(limits))[: len(limits)] > limits).any():
+            raise InputError(
+                f"{self.unknown.sum():,} cases are like no class, which is more than the limit on "
+                f"{self.fallback!r} allows. Check this batch's units, or raise the limit."
+            )
+        costed = taken < len(limits)
+        own = np.where(costed, taken, self.best)
+        probability = np.exp(self.logs)
+        margin = choose(probability, self.costs[slice(None)], own).margin
+        found = self.predictive._report(self.loss, self.costs, probability, self.risk, own, margin)
+        for name in ("expected_loss", "margin", "margin_mcse"):
+            found[name].values[~costed] = np.nan
+        found["decision"] = "obs", self.actions[taken]
+        found = found.assign(unknown=("obs", self.unknown), barred=("obs", self._is_changed))
+        if most is None:
+            return found
+        known = ~self.unknown
+        prices = shadow_prices(self._with_bars[known], taken[known], most)
+        return found.assign_coords(shadow_price=("action", prices))
+
+    @cached_property
+    def _is_changed(self) -> Array:
+        return self.barred[np.arange(len(self.best)), self.best]
+
+    @cached_property
+    def _with_bars(self) -> Array:
+        """The risks, with a barred action's worse than any other, so that it is never taken."""
+        worst = self.risk.max(axis=1, keepdims=True)
+        return np.where(self.barred, worst + (np.abs(self.risk).max() or 1), self.risk)

@@ -1,0 +1,422 @@
+"""A model, together with the way it is used."""
+
+import os
+from collections.abc import Mapping
+from copy import copy, deepcopy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from bayesmodels.data.arguments import check_count, check_number
+from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
+from bayesmodels.data.study_checks import refuse_groups_across_classes
+from bayesmodels.data.training import LabelledRows, read_subjects
+from bayesmodels.decision import Loss, Predictive
+from bayesmodels.decision.batch import Batch
+from bayesmodels.decision.capacity import read_limits
+from bayesmodels.decision.guarantee import Bound, percent
+from bayesmodels.decision.loss import check_loss, filled_in, fixed_cells, from_cells
+from bayesmodels.decision.predictive import unwrap
+from bayesmodels.errors import CalibrationWarning, InputError, listing, plain, warn
+from bayesmodels.estimators.base import fitted_model
+from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.estimators.partitions import is_dask
+from bayesmodels.evaluation.audit import audit
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.reporting.typicality import FLAGGED
+from bayesmodels.storage import netcdf
+from bayesmodels.storage.records import Record, Tree, encode
+
+
+class Policy(Record, kind="Policy"):
+    """A fitted classifier with its loss, prevalence and limits: a rule that can be handed over.
+
+    It keeps a copy of the model, and never changes. Print it to read what it does.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        One of this package's, or any other that has `predict_proba`.
+    loss : Loss or None
+        `None` is 1 for each error. Of a cost that varies by case, the policy keeps only that fact,
+        and each batch brings its own values.
+    class_prior : "uniform" or mapping by label, optional
+        The prevalence among the cases, if it is not the one that the model assumes.
+    limits : mapping from actions to numbers, optional
+        At most so many cases of each batch get that action; a number below 1 is a share of them.
+    unknown : action, optional
+        The action for cases that are like no class, whose `typicality` is below 0.01. If the loss
+        lacks it, it goes only to those cases, and `audit` counts it as free.
+    trained_on : "uniform" or mapping by label, optional
+        The prevalence that another library's model assumes, if there is a `class_prior`.
+
+    Attributes
+    ----------
+    model, loss, class_prior, limits, unknown, trained_on
+        Copies of the arguments, which cannot be assigned.
+
+    Examples
+    --------
+    >>> import bayesmodels as bm
+    >>> clf = bm.GaussianClassifier.from_parameters([0, 2], 1.0, {"well": 0.5, "ill": 0.5})
+    >>> loss = Loss({"treat": {"ill": 0, "well": 1}, "wait": {"ill": 5, "well": 0}})
+    >>> policy = Policy(clf, loss, limits={"treat": 1}, unknown="refer")
+    >>> policy.decide([[1], [2], [-4]])["decision"].values.tolist()
+    ['wait', 'treat', 'refer']
+    """
+
+    model: Any
+    loss: Loss
+    class_prior: dict[Any, float] | None
+    limits: dict[Any, float] | None
+    unknown: Any
+    trained_on: dict[Any, float] | None
+    _bounds: tuple[Bound, ...]
+
+    def __init__(
+        self,
+        model: Any,
+        loss: Loss | None,
+        *,
+        class_prior: Any = None,
+        limits: Mapping[Any, float] | None = None,
+        unknown: Any = None,
+        trained_on: Any = None,
+    ) -> None:
+        inner = _classifier_in(model)
+        classes = np.asarray(inner.classes_)
+        rule = from_cells(fixed_cells(check_loss(loss, classes)))
+        rule._columns(classes)
+        if limits is not None:
+            read_limits(limits, rule.actions, 0)
+        _check_prevalence(inner, class_prior, trained_on)
+        _check_unknown(inner, unknown)
+        vars(self).update(
+            model=deepcopy(model),
+            loss=rule,
+            class_prior=_by_label("class_prior", class_prior, classes),
+            limits=dict(limits) if limits else None,
+            unknown=plain(unknown),
+            trained_on=_by_label("trained_on", trained_on, classes),
+            _bounds=(),
+        )
+
+    def decide(self, X: Any, loss: Loss | None = None, *, groups: Any = None) -> xr.Dataset:
+        """Choose an action for each case of one batch.
+
+        Parameters
+        ----------
+        X : table of shape (N, D)
+        loss : Loss, optional
+            The policy's loss for these cases, if some cost varies by case.
+        groups : vector of shape (N,), optional
+            The subject of each row, for one decision about each, if the model was fitted to groups.
+
+        Returns
+        -------
+        xarray.Dataset
+            What `Predictive.decide` lists, and two masks along `obs`: the cases that are `unknown`,
+            and those whose best action was `barred` by a bound.
+        """
+        batch = self._bounded_batch(X, loss, groups)
+        size = len(batch.best)
+        return batch.decisions(
+            read_limits(self.limits, self.loss.actions, size) if self.limits else None
+        )
+
+    def audit(
+        self,
+        X: Any,
+        y: Any,
+        loss: Loss | None = None,
+        *,
+        groups: Any = None,
+        batch_size: int | None = None,
+        prob: float = 0.94,
+    ) -> pd.DataFrame:
+        """Measure what the policy costs, and what it does to each class.
+
+        The cases are weighted to the policy's prevalence, or to the model's if that was fixed.
+
+        Parameters
+        ----------
+        X, y : table of shape (N, D), and vector of shape (N,)
+            Independent cases that played no part in the model or in a bound.
+        loss, groups
+            As for `decide`.
+        batch_size : int, optional
+            The cases in a real batch, if a limit is a count. By default these cases are one batch.
+        prob : float in (0, 1)
+            The confidence of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by `quantity`, `label` and `action`. The quantities are the realised `loss` and
+            the `expected_loss` for each case, and the `share` of each class that gets each action.
+            The columns are the `value`, its interval from `low` to `high`, and the `cases` in it.
+        """
+        check_number("prob", prob, 0, 1, strict=True)
+        batch = self._bounded_batch(X, loss, groups)
+        codes = self._codes(X, y, groups)
+        prevalence = self._prevalence
+        if prevalence is not None:
+            absent = (prevalence > 0) & (np.bincount(codes, minlength=len(prevalence)) == 0)
+            if absent.any():
+                raise InputError(
+                    f"No case is of class(es) {listing(self._classes[absent])}, so the loss at the "
+                    "policy's prevalence is unknown. Add some."
+                )
+        size = len(codes) if batch_size is None else check_count("batch_size", batch_size)
+        most = read_limits(self.limits or {}, self.loss.actions, size) * len(codes) / size
+        return audit(batch, codes, prevalence, most, prob)
+
+    def bounded(
+        self,
+        X: Any,
+        y: Any,
+        loss: Loss | None = None,
+        *,
+        action: Any,
+        label: Any,
+        rate: float,
+        confidence: float = 0.95,
+        groups: Any = None,
+    ) -> Self:
+        """Return a policy that gives an action to at most a share of one class.
+
+        It bars the action to the cases that gain least from it, and to no more of them than the
+        confidence needs. The bound holds even if the model is poor, for as long as new members of
+        the class are like these.
+
+        Parameters
+        ----------
+        X, y : table of shape (N, D), and vector of shape (N,)
+            Independent cases, of which only those of `label` count. **They must have played no part
+            in fitting or choosing the model**, or the bound is void. Training rows are noticed only
+            by a Gaussian classifier or a stack, and not always.
+        loss, groups
+            As for `decide`.
+        action, label
+            As in ``action="discharge", label="ill"``. An earlier bound on this pair is replaced.
+        rate : float in (0, 1)
+            The greatest share of the class that may get the action.
+        confidence : float in (0, 1)
+            The share of held-out samples for which the result keeps to that rate.
+
+        Raises
+        ------
+        InputError
+            If the class has too few cases, or no other action is free of limits and bounds.
+        """
+        check_number("rate", rate, 0, 1, strict=True)
+        check_number("confidence", confidence, 0, 1, strict=True)
+        action = _one_of("action", action, self.loss.actions)
+        label = _one_of("label", label, self._classes)
+        kept = tuple(x for x in self._bounds if (x.action, x.label) != (action, label))
+        self._check_room(action, kept)
+        self._check_cases_are_like(kept, groups)
+        batch = self._batch(X, loss, groups)
+        members = self._classes[self._codes(X, y, groups)] == label
+        unit = float(np.ptp(batch.risk, axis=1).max()) or 1.0
+        terms = {"rate": float(rate), "confidence": float(confidence), "unit": unit}
+        appeals = batch.appeals(action, label, unit)
+        bound = Bound.of(
+            appeals[members], action=action, label=label, of_subjects=groups is not None, **terms
+        )
+        if bound.bars(appeals).all():
+            warn(
+                f"To keep this bound, the policy gives {action!r} to none of these cases. Allow a "
+                "higher rate, add held-out cases, or use a better model."
+            )
+        found = copy(self)
+        vars(found)["_bounds"] = (*kept, bound)
+        return found
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole policy to one netCDF file with no pickle, for `bayesmodels.load`."""
+        if not isinstance(self.model, Classifier):
+            raise InputError(
+                f"A {type(self.model).__name__} cannot be saved without code. Use a classifier of "
+                "this package by itself, or pickle the policy, as with joblib.dump."
+            )
+        netcdf.write(encode(self), path)
+
+    @property
+    def _inner(self) -> Any:
+        return unwrap(self.model, None)[0]
+
+    @property
+    def _classes(self) -> Array:
+        return np.asarray(self._inner.classes_)
+
+    @property
+    def _prevalence(self) -> Array | None:
+        """The prevalence that was stated, for the policy or else for its model."""
+        if self.class_prior is not None:
+            return read_class_prior(self.class_prior, self._classes)
+        inner = self._inner
+        is_fixed = isinstance(inner, Classifier) and getattr(inner, "class_prior", None) is not None
+        return inner.class_prior_ if is_fixed else None
+
+    def _batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
+        if is_dask(X):
+            raise InputError("A policy needs its whole batch at once. Load it with X.compute().")
+        loss = filled_in(self.loss, loss)
+        inner, features = unwrap(self.model, X)
+        if isinstance(inner, Classifier):
+            if isinstance(X, pd.DataFrame) and isinstance(features, np.ndarray):
+                features = pd.DataFrame(features, X.index)  # so that costs can be matched to it
+            predictive = inner.predictive(features, class_prior=self.class_prior, groups=groups)
+        elif groups is not None:
+            raise InputError("groups needs a GaussianClassifier that was fitted to groups.")
+        else:
+            predictive = Predictive.from_estimator(self.model, X)
+            if self.class_prior is not None:
+                predictive = predictive.with_class_prior(
+                    self.class_prior, trained_on=self.trained_on
+                )
+        unknown = None if self.unknown is None else _like_no_class(inner, features, groups)
+        return Batch.of(predictive, loss, unknown, self.unknown)
+
+    def _bounded_batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
+        self._check_cases_are_like(self._bounds, groups)
+        return self._batch(X, loss, groups).within(self._bounds)
+
+    def _codes(self, X: Any, y: Any, groups: Any) -> Array:
+        """Return each case's position among the classes, with a warning if they are not new."""
+        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(np.shape(X)[0])
+        codes = known_codes(read_labels(y, index), self._classes)
+        inner, features = unwrap(self.model, X)
+        if isinstance(inner, Classifier):
+            model = fitted_model(inner)
+            rows = LabelledRows.of(model.read(features), codes)
+            if model.has_seen(rows, if_unsure=False):
+                warn(
+                    "Many of these rows seem to be the model's training rows, which flatter it. "
+                    "So a bound is void, and an audit is too good. Use rows that were held out.",
+                    CalibrationWarning,
+                )
+        if groups is None:
+            return codes
+        subjects = read_subjects(groups, index)[0]
+        refuse_groups_across_classes(replace(rows, subjects=subjects))
+        return codes[np.unique(subjects, return_index=True)[1]]
+
+    def _check_room(self, action: Any, others: tuple[Bound, ...]) -> None:
+        if action == self.unknown:
+            raise InputError(
+                f"{action!r} goes to every unknown case, so it cannot be bounded. Give those "
+                "another action."
+            )
+        closed = {action, *(self.limits or ()), *(x.action for x in others)}
+        if closed >= set(self.loss.actions.tolist()):
+            raise InputError(
+                f"A case that is barred from {action!r} needs another action, but every other has "
+                "a limit or a bound. Drop one of those, or add an action with loss.with_reject."
+            )
+
+    @staticmethod
+    def _check_cases_are_like(bounds: tuple[Bound, ...], groups: Any) -> None:
+        if any(x.of_subjects != (groups is not None) for x in bounds):
+            kind, remedy = ("subjects", "Pass") if groups is None else ("single rows", "Leave out")
+            raise InputError(f"This policy's bound holds for {kind}. {remedy} groups=.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Policy never changes. For another {name}, make a new one.")
+
+    def __record__(self) -> Tree:
+        record = {name.lstrip("_"): value for name, value in vars(self).items()}
+        return record | {"loss": fixed_cells(self.loss)}
+
+    @classmethod
+    def __from_record__(cls, record: Tree) -> Self:
+        bounds = record.pop("bounds")
+        policy = cls(loss=from_cells(record.pop("loss")), **record)
+        vars(policy)["_bounds"] = bounds
+        return policy
+
+    def __repr__(self) -> str:
+        lines = [
+            f"This policy uses a {type(self._inner).__name__} to give each case the action of "
+            "least expected loss, at these costs.",
+            str(self.loss),
+        ]
+        if self.loss._varying:
+            lines.append("Each batch brings the costs that vary by case.")
+        if (prevalence := self._prevalence) is None:
+            lines.append("It takes the classes to be as common as the model assumes.")
+        else:
+            shares = zip(self._classes.tolist(), prevalence.round(6), strict=True)
+            parts = ", ".join(f"{percent(share)} {label!r}" for label, share in shares)
+            lines.append(f"It takes the cases to be {parts}.")
+        for action, limit in (self.limits or {}).items():
+            amount = f"{percent(limit)} of the cases" if 0 < limit < 1 else f"{limit:,.0f} case(s)"
+            lines.append(f"It gives {action!r} to at most {amount} in each batch.")
+        if self.unknown is not None:
+            lines.append(f"It gives {self.unknown!r} to any case that is like no class.")
+        return "\n".join([*lines, *map(str, self._bounds)])
+
+
+def _classifier_in(model: Any) -> Any:
+    """Return the fitted classifier at the end of any pipeline or search."""
+    inner = unwrap(model, None)[0]
+    if not hasattr(inner, "predict_proba"):
+        raise InputError(
+            f"A policy needs a classifier with predict_proba, not this {type(inner).__name__}."
+        )
+    if not hasattr(inner, "classes_"):
+        check_is_fitted(inner, "classes_")
+    return inner
+
+
+def _check_prevalence(inner: Any, class_prior: Any, trained_on: Any) -> None:
+    needed = class_prior is not None and not isinstance(inner, Classifier)
+    if needed and trained_on is None:
+        raise InputError(
+            f"To move a {type(inner).__name__} to another prevalence, also pass trained_on=: the "
+            "classes' shares of its training rows, or 'uniform' if it balanced them."
+        )
+    if not needed and trained_on is not None:
+        raise InputError(
+            "trained_on is only for another library's model, with a class_prior. Leave it out."
+        )
+
+
+def _check_unknown(inner: Any, unknown: Any) -> None:
+    if unknown is None:
+        return
+    if not np.isscalar(unknown):
+        raise InputError(f"unknown must name an action, such as 'refer', not {unknown!r}.")
+    if not hasattr(inner, "typicality"):
+        raise InputError(
+            f"A {type(inner).__name__} cannot tell that a case is like no class. For unknown=, use "
+            "a GaussianClassifier or a StackedClassifier."
+        )
+
+
+def _like_no_class(classifier: Any, X: Any, groups: Any) -> Array:
+    """Mask the cases. A subject is judged by its oddest row, with Bonferroni's allowance."""
+    typicality = classifier.typicality(X).to_series()
+    if groups is None:
+        return typicality.to_numpy() < FLAGGED
+    by_subject = typicality.groupby(read_subjects(groups, typicality.index)[0])
+    return (by_subject.min() * by_subject.size()).to_numpy() < FLAGGED
+
+
+def _by_label(name: str, shares: Any, classes: Array) -> dict[Any, float] | None:
+    if shares is None:
+        return None
+    return dict(
+        zip(classes.tolist(), read_class_prior(shares, classes, name).tolist(), strict=True)
+    )
+
+
+def _one_of(name: str, value: Any, valid: Array) -> Any:
+    if not np.isscalar(value) or value not in valid.tolist():
+        raise InputError(f"{name} must be one of {listing(valid)}, not {value!r}.")
+    return valid.tolist()[valid.tolist().index(value)]
