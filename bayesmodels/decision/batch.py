@@ -1,5 +1,6 @@
 """Cases that are decided together, when some must have one action and others may not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,7 @@ import xarray as xr
 from bayesmodels.data.arguments import check_results_size
 from bayesmodels.data.labels import label_array, positions
 from bayesmodels.decision.capacity import assign_within_limits, shadow_prices
-from bayesmodels.decision.guarantee import Bound, appeal
+from bayesmodels.decision.guarantee import ROUNDING, Bound, appeal
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.predictive import Predictive, log_probabilities
 from bayesmodels.decision.risk import Costs, choose, least_risk
@@ -54,19 +55,30 @@ class Batch:
         own = self.loss.actions.tolist()
         return label_array(own if self.fallback in [None, *own] else [*own, self.fallback])
 
-    def appeals(self, action: Any, label: Any, unit: float) -> Array:
-        """Score how much each case would gain from an action, for its risk of being in a class."""
-        (a,) = positions([action], self.loss.actions.tolist())
+    def advantage(self, action: Any, rivals: Iterable[Any]) -> Array:
+        """Return by how much an action's risk is below that of the best of some others, (N,)."""
+        a, *others = positions([action, *rivals], self.loss.actions.tolist())
+        return self.risk[:, [b for b in others if b != a]].min(axis=1) - self.risk[:, a]
+
+    def appeals(self, action: Any, label: Any, free: Iterable[Any], unit: float) -> Array:
+        """Score how much each case would gain from an action, for its risk of being in a class.
+
+        A case that could never get it scores least: an unknown one, or one that is better off with
+        an action that is `free` of limits and bounds.
+        """
         (k,) = positions([label], self.predictive.classes.tolist())
-        advantage = np.delete(self.risk, a, axis=1).min(axis=1) - self.risk[:, a]
-        return np.where(self.unknown, -np.inf, appeal(advantage, self.logs[:, k], unit))
+        found = appeal(self.advantage(action, self.loss.actions.tolist()), self.logs[:, k], unit)
+        never = self.unknown | (self.advantage(action, free) < -ROUNDING * unit)
+        return np.where(never, -np.inf, found)
 
     def within(self, bounds: tuple[Bound, ...]) -> Self:
         """Bar each bound's action to the cases that it appeals to least."""
         barred = self.barred.copy()
         for bound in bounds:
             (a,) = positions([bound.action], self.loss.actions.tolist())
-            barred[:, a] |= bound.bars(self.appeals(bound.action, bound.label, bound.unit))
+            barred[:, a] |= bound.bars(
+                self.appeals(bound.action, bound.label, bound.free, bound.unit)
+            )
         return replace(self, barred=barred & ~self.unknown[:, None])
 
     def assigned(self, most: Array, sizes: Array | None = None) -> Array:
@@ -83,15 +95,22 @@ class Batch:
         taken[known] = assign_within_limits(risk, best, np.maximum(room, 0), sizes[known])
         return taken
 
-    def decisions(self, most: Array | None) -> xr.Dataset:
-        """Return what `Predictive.decide` does, with the cases that are `unknown` or `barred`."""
-        limits = np.full(len(self.loss.actions), np.inf) if most is None else most
-        taken = self.assigned(limits)
-        if (np.bincount(taken, minlength=len(limits))[: len(limits)] > limits).any():
+    def check_room(self, most: Array, sizes: Array | None = None) -> None:
+        """Refuse a batch that has more unknown cases than the limit on their action."""
+        count = self.unknown.sum() if sizes is None else sizes[self.unknown].sum()
+        if count > dict(zip(self.loss.actions.tolist(), most, strict=True)).get(
+            self.fallback, count
+        ):
             raise InputError(
                 f"{self.unknown.sum():,} cases are like no class, which is more than the limit on "
                 f"{self.fallback!r} allows. Check this batch's units, or raise the limit."
             )
+
+    def decisions(self, most: Array | None) -> xr.Dataset:
+        """Return what `Predictive.decide` does, with the cases that are `unknown` or `barred`."""
+        limits = np.full(len(self.loss.actions), np.inf) if most is None else most
+        self.check_room(limits)
+        taken = self.assigned(limits)
         costed = taken < len(limits)
         own = np.where(costed, taken, self.best)
         probability = np.exp(self.logs)

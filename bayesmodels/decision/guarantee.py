@@ -21,7 +21,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import LOG_NOTHING, Array, safe_log
 from bayesmodels.storage.records import Record
 
-_ROUNDING = 1e-6  # by which a tied score may differ in another batch, even from a float32 model
+ROUNDING = 1e-6  # by which a tied score may differ in another batch, even from a float32 model
 
 
 def most_misses(count: int, rate: float, confidence: float, members: str) -> int:
@@ -56,7 +56,8 @@ def appeal(advantage: Array, log_probability: Array, unit: float) -> Array:
 class Bound(Record, kind="bound"):
     """`action` goes only to cases whose `appeal` is above the `cut`.
 
-    The cut is from `count` members of the class `label`, which were subjects or else rows.
+    The cut is from `count` members of the class `label`, which were subjects or else rows. The
+    `free` actions had no limit or bound, and `unit` is a usual advantage.
     """
 
     action: Any
@@ -65,6 +66,7 @@ class Bound(Record, kind="bound"):
     confidence: float
     count: int
     of_subjects: bool
+    free: tuple[Any, ...]
     unit: float
     cut: float
 
@@ -77,7 +79,7 @@ class Bound(Record, kind="bound"):
 
     def bars(self, appeals: Array) -> Array:
         """Mask the cases that may not have the action."""
-        return appeals <= self.cut * (1 + _ROUNDING * np.sign(self.cut)) + _ROUNDING
+        return appeals <= self.cut * (1 + ROUNDING * np.sign(self.cut)) + ROUNDING
 
     def __str__(self) -> str:
         return (

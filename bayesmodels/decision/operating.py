@@ -31,7 +31,7 @@ class Roc:
     area_low, area_high : float
         A 95% confidence interval for the area.
     counts : pair of floats
-        The numbers of negative and of positive cases.
+        The numbers of negative and of positive cases, or NaN if some weight is not whole.
     """
 
     positive: Any
@@ -74,7 +74,7 @@ class Roc:
         check_number(required, least, 0, 1, strict=True)
         check_number("confidence", confidence, 0, 1, strict=True)
         is_positive = required == "sensitivity"
-        if (count := self.counts[is_positive]) % 1:
+        if np.isnan(count := self.counts[is_positive]):
             raise InputError("confidence needs whole numbers of cases. Leave out sample_weight.")
         members = "positive cases" if is_positive else "negative cases"
         return 1 - most_misses(int(count), 1 - least, confidence, members) / count
@@ -125,9 +125,14 @@ def operating_curve(
     point = {name: float(column[at]) for name, column in columns.items()}
     area = float(auc(fpr, tpr))
     counts = np.bincount(codes, weights)
+    whole = np.nan if weights is not None and (weights % 1).any() else 1
     point["area_low"], point["area_high"] = _area_interval(area, fpr, tpr, counts)
     return Roc(
-        plain(classes[1]), pd.DataFrame(columns), area, **point, counts=tuple(counts.tolist())
+        plain(classes[1]),
+        pd.DataFrame(columns),
+        area,
+        **point,
+        counts=tuple((whole * counts).tolist()),
     )
 
 

@@ -23,6 +23,7 @@ def audit(
     """Return the table of `Policy.audit`, for true classes (N,) and limits (A,) on these cases."""
     scored = _Scored(batch, codes, prevalence)
     sizes = scored.sizes(np.ones(len(codes)))
+    batch.check_room(most, sizes)
     taken = batch.assigned(most, sizes)
     counts = scored.counts(taken, np.ones(len(codes)))
     members = counts.sum(axis=1, keepdims=True)

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmodels.data.arguments import check_count, check_number
+from bayesmodels.data.arguments import check_number
 from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
 from bayesmodels.data.study_checks import refuse_groups_across_classes
 from bayesmodels.data.training import LabelledRows, read_subjects
@@ -57,7 +57,7 @@ class Policy(Record, kind="Policy"):
     Attributes
     ----------
     model, loss, class_prior, limits, unknown, trained_on
-        Copies of the arguments, which cannot be assigned.
+        Each is a fresh copy of the argument, so changing it changes nothing.
 
     Examples
     --------
@@ -69,12 +69,12 @@ class Policy(Record, kind="Policy"):
     ['wait', 'treat', 'refer']
     """
 
-    model: Any
-    loss: Loss
-    class_prior: dict[Any, float] | None
-    limits: dict[Any, float] | None
-    unknown: Any
-    trained_on: dict[Any, float] | None
+    _model: Any
+    _loss: Loss
+    _class_prior: dict[Any, float] | None
+    _limits: dict[Any, float] | None
+    _unknown: Any
+    _trained_on: dict[Any, float] | None
     _bounds: tuple[Bound, ...]
 
     def __init__(
@@ -93,15 +93,17 @@ class Policy(Record, kind="Policy"):
         rule._columns(classes)
         if limits is not None:
             read_limits(limits, rule.actions, 0)
+            if all(x < 1 for x in limits.values()):  # whether counts suffice depends on the batch
+                read_limits(limits, rule.actions, 1000)
         _check_prevalence(inner, class_prior, trained_on)
         _check_unknown(inner, unknown)
         vars(self).update(
-            model=deepcopy(model),
-            loss=rule,
-            class_prior=_by_label("class_prior", class_prior, classes),
-            limits=dict(limits) if limits else None,
-            unknown=plain(unknown),
-            trained_on=_by_label("trained_on", trained_on, classes),
+            _model=deepcopy(model),
+            _loss=rule,
+            _class_prior=_by_label("class_prior", class_prior, classes),
+            _limits={plain(action): plain(x) for action, x in limits.items()} if limits else None,
+            _unknown=plain(unknown),
+            _trained_on=_by_label("trained_on", trained_on, classes),
             _bounds=(),
         )
 
@@ -125,7 +127,7 @@ class Policy(Record, kind="Policy"):
         batch = self._bounded_batch(X, loss, groups)
         size = len(batch.best)
         return batch.decisions(
-            read_limits(self.limits, self.loss.actions, size) if self.limits else None
+            read_limits(self._limits, self._loss.actions, size) if self._limits else None
         )
 
     def audit(
@@ -135,12 +137,12 @@ class Policy(Record, kind="Policy"):
         loss: Loss | None = None,
         *,
         groups: Any = None,
-        batch_size: int | None = None,
         prob: float = 0.94,
     ) -> pd.DataFrame:
         """Measure what the policy costs, and what it does to each class.
 
-        The cases are weighted to the policy's prevalence, or to the model's if that was fixed.
+        The cases are weighted to the policy's prevalence, or to the model's if that was fixed. They
+        share any limits as one batch, so they should be about as many as a real batch has.
 
         Parameters
         ----------
@@ -148,8 +150,6 @@ class Policy(Record, kind="Policy"):
             Independent cases that played no part in the model or in a bound.
         loss, groups
             As for `decide`.
-        batch_size : int, optional
-            The cases in a real batch, if a limit is a count. By default these cases are one batch.
         prob : float in (0, 1)
             The confidence of each interval.
 
@@ -171,8 +171,7 @@ class Policy(Record, kind="Policy"):
                     f"No case is of class(es) {listing(self._classes[absent])}, so the loss at the "
                     "policy's prevalence is unknown. Add some."
                 )
-        size = len(codes) if batch_size is None else check_count("batch_size", batch_size)
-        most = read_limits(self.limits or {}, self.loss.actions, size) * len(codes) / size
+        most = read_limits(self._limits or {}, self._loss.actions, len(codes))
         return audit(batch, codes, prevalence, most, prob)
 
     def bounded(
@@ -191,7 +190,7 @@ class Policy(Record, kind="Policy"):
 
         It bars the action to the cases that gain least from it, and to no more of them than the
         confidence needs. The bound holds even if the model is poor, for as long as new members of
-        the class are like these.
+        the class, and any costs that vary by case, are like these.
 
         Parameters
         ----------
@@ -215,20 +214,20 @@ class Policy(Record, kind="Policy"):
         """
         check_number("rate", rate, 0, 1, strict=True)
         check_number("confidence", confidence, 0, 1, strict=True)
-        action = _one_of("action", action, self.loss.actions)
+        action = _one_of("action", action, self._loss.actions)
         label = _one_of("label", label, self._classes)
         kept = tuple(x for x in self._bounds if (x.action, x.label) != (action, label))
-        self._check_room(action, kept)
+        free = self._free_of(action, kept)
         self._check_cases_are_like(kept, groups)
         batch = self._batch(X, loss, groups)
         members = self._classes[self._codes(X, y, groups)] == label
-        unit = float(np.ptp(batch.risk, axis=1).max()) or 1.0
-        terms = {"rate": float(rate), "confidence": float(confidence), "unit": unit}
-        appeals = batch.appeals(action, label, unit)
+        unit = float(np.abs(batch.advantage(action, self._loss.actions.tolist())).mean()) or 1.0
+        terms = {"rate": float(rate), "confidence": float(confidence), "free": free, "unit": unit}
+        appeals = batch.appeals(action, label, free, unit)
         bound = Bound.of(
             appeals[members], action=action, label=label, of_subjects=groups is not None, **terms
         )
-        if bound.bars(appeals).all():
+        if bound.bars(appeals).all() and appeals.max() > -np.inf:
             warn(
                 f"To keep this bound, the policy gives {action!r} to none of these cases. Allow a "
                 "higher rate, add held-out cases, or use a better model."
@@ -239,16 +238,16 @@ class Policy(Record, kind="Policy"):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole policy to one netCDF file with no pickle, for `bayesmodels.load`."""
-        if not isinstance(self.model, Classifier):
+        if not isinstance(self._model, Classifier):
             raise InputError(
-                f"A {type(self.model).__name__} cannot be saved without code. Use a classifier of "
+                f"A {type(self._model).__name__} cannot be saved without code. Use a classifier of "
                 "this package by itself, or pickle the policy, as with joblib.dump."
             )
         netcdf.write(encode(self), path)
 
     @property
     def _inner(self) -> Any:
-        return unwrap(self.model, None)[0]
+        return unwrap(self._model, None)[0]
 
     @property
     def _classes(self) -> Array:
@@ -257,8 +256,8 @@ class Policy(Record, kind="Policy"):
     @property
     def _prevalence(self) -> Array | None:
         """The prevalence that was stated, for the policy or else for its model."""
-        if self.class_prior is not None:
-            return read_class_prior(self.class_prior, self._classes)
+        if self._class_prior is not None:
+            return read_class_prior(self._class_prior, self._classes)
         inner = self._inner
         is_fixed = isinstance(inner, Classifier) and getattr(inner, "class_prior", None) is not None
         return inner.class_prior_ if is_fixed else None
@@ -266,22 +265,22 @@ class Policy(Record, kind="Policy"):
     def _batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
         if is_dask(X):
             raise InputError("A policy needs its whole batch at once. Load it with X.compute().")
-        loss = filled_in(self.loss, loss)
-        inner, features = unwrap(self.model, X)
+        loss = filled_in(self._loss, loss)
+        inner, features = unwrap(self._model, X)
         if isinstance(inner, Classifier):
             if isinstance(X, pd.DataFrame) and isinstance(features, np.ndarray):
                 features = pd.DataFrame(features, X.index)  # so that costs can be matched to it
-            predictive = inner.predictive(features, class_prior=self.class_prior, groups=groups)
+            predictive = inner.predictive(features, class_prior=self._class_prior, groups=groups)
         elif groups is not None:
             raise InputError("groups needs a GaussianClassifier that was fitted to groups.")
         else:
-            predictive = Predictive.from_estimator(self.model, X)
-            if self.class_prior is not None:
+            predictive = Predictive.from_estimator(self._model, X)
+            if self._class_prior is not None:
                 predictive = predictive.with_class_prior(
-                    self.class_prior, trained_on=self.trained_on
+                    self._class_prior, trained_on=self._trained_on
                 )
-        unknown = None if self.unknown is None else _like_no_class(inner, features, groups)
-        return Batch.of(predictive, loss, unknown, self.unknown)
+        unknown = None if self._unknown is None else _like_no_class(inner, features, groups)
+        return Batch.of(predictive, loss, unknown, self._unknown)
 
     def _bounded_batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
         self._check_cases_are_like(self._bounds, groups)
@@ -289,12 +288,20 @@ class Policy(Record, kind="Policy"):
 
     def _codes(self, X: Any, y: Any, groups: Any) -> Array:
         """Return each case's position among the classes, with a warning if they are not new."""
-        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(np.shape(X)[0])
+        index = (
+            X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(np.shape(X)[0])
+        )
         codes = known_codes(read_labels(y, index), self._classes)
-        inner, features = unwrap(self.model, X)
+        inner, features = unwrap(self._model, X)
         if isinstance(inner, Classifier):
             model = fitted_model(inner)
             rows = LabelledRows.of(model.read(features), codes)
+            if model.has_subjects and groups is None:
+                warn(
+                    "This model was fitted to subjects, but each of these rows counts as a new "
+                    "one. If some are of one subject, the result is too sure. Pass groups=.",
+                    CalibrationWarning,
+                )
             if model.has_seen(rows, if_unsure=False):
                 warn(
                     "Many of these rows seem to be the model's training rows, which flatter it. "
@@ -307,18 +314,20 @@ class Policy(Record, kind="Policy"):
         refuse_groups_across_classes(replace(rows, subjects=subjects))
         return codes[np.unique(subjects, return_index=True)[1]]
 
-    def _check_room(self, action: Any, others: tuple[Bound, ...]) -> None:
-        if action == self.unknown:
+    def _free_of(self, action: Any, others: tuple[Bound, ...]) -> tuple[Any, ...]:
+        """Return the actions that any case can have in place of one that is to be bounded."""
+        if action == self._unknown:
             raise InputError(
                 f"{action!r} goes to every unknown case, so it cannot be bounded. Give those "
                 "another action."
             )
-        closed = {action, *(self.limits or ()), *(x.action for x in others)}
-        if closed >= set(self.loss.actions.tolist()):
+        closed = {action, *(self._limits or ()), *(x.action for x in others)}
+        if not (free := tuple(x for x in self._loss.actions.tolist() if x not in closed)):
             raise InputError(
                 f"A case that is barred from {action!r} needs another action, but every other has "
                 "a limit or a bound. Drop one of those, or add an action with loss.with_reject."
             )
+        return free
 
     @staticmethod
     def _check_cases_are_like(bounds: tuple[Bound, ...], groups: Any) -> None:
@@ -326,12 +335,17 @@ class Policy(Record, kind="Policy"):
             kind, remedy = ("subjects", "Pass") if groups is None else ("single rows", "Leave out")
             raise InputError(f"This policy's bound holds for {kind}. {remedy} groups=.")
 
+    def __getattr__(self, name: str) -> Any:
+        if f"_{name}" not in vars(self):
+            raise AttributeError(f"A Policy has no attribute {name!r}.")
+        return deepcopy(vars(self)[f"_{name}"])
+
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Policy never changes. For another {name}, make a new one.")
 
     def __record__(self) -> Tree:
         record = {name.lstrip("_"): value for name, value in vars(self).items()}
-        return record | {"loss": fixed_cells(self.loss)}
+        return record | {"loss": fixed_cells(self._loss)}
 
     @classmethod
     def __from_record__(cls, record: Tree) -> Self:
@@ -344,21 +358,24 @@ class Policy(Record, kind="Policy"):
         lines = [
             f"This policy uses a {type(self._inner).__name__} to give each case the action of "
             "least expected loss, at these costs.",
-            str(self.loss),
+            str(self._loss),
         ]
-        if self.loss._varying:
-            lines.append("Each batch brings the costs that vary by case.")
+        if self._loss._varying:
+            proviso = " A bound holds only while they are like those that it was set on."
+            lines.append(
+                "Each batch brings the costs that vary by case." + proviso * bool(self._bounds)
+            )
         if (prevalence := self._prevalence) is None:
             lines.append("It takes the classes to be as common as the model assumes.")
         else:
             shares = zip(self._classes.tolist(), prevalence.round(6), strict=True)
             parts = ", ".join(f"{percent(share)} {label!r}" for label, share in shares)
             lines.append(f"It takes the cases to be {parts}.")
-        for action, limit in (self.limits or {}).items():
+        for action, limit in (self._limits or {}).items():
             amount = f"{percent(limit)} of the cases" if 0 < limit < 1 else f"{limit:,.0f} case(s)"
             lines.append(f"It gives {action!r} to at most {amount} in each batch.")
-        if self.unknown is not None:
-            lines.append(f"It gives {self.unknown!r} to any case that is like no class.")
+        if self._unknown is not None:
+            lines.append(f"It gives {self._unknown!r} to any case that is like no class.")
         return "\n".join([*lines, *map(str, self._bounds)])
 
 

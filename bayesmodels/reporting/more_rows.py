@@ -194,7 +194,8 @@ def _read_sizes(rows: Any) -> Array:
         raise InputError(
             f"rows must be 1 to {_MOST_SIZES} numbers of rows, such as [20, 100, 500]."
         )
-    found = [check_count("Each of rows", size, least=0) for size in sizes]
+    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in sizes)
+    found = [check_count("Each of rows", size, least=0) for size in whole]
     if max(found) > _MOST_ROWS:
         raise InputError(f"Ask for at most {_MOST_ROWS:,} rows. The result's ceiling is the limit.")
     return np.array(found)

@@ -86,7 +86,8 @@ def test_it_never_changes():
     policy = bm.Policy(clf, LOSS, limits=limits)
     before = policy.decide(X_new)
     clf.fit(X, y[::-1])
-    limits["refer"] = 0
+    limits["refer"] = policy.limits["refer"] = 0
+    policy.model.fit(X, y[::-1])
     policy.bounded(X_new, y_new, **BOUND)
     assert policy.decide(X_new).identical(before)
     with pytest.raises(AttributeError, match="make a new one"):
@@ -130,6 +131,8 @@ def test_unknown_cases_use_up_a_limit():
     assert policy.decide([[1.0], [5.0]])["decision"].values.tolist() == ["treat", "refer"]
     with pytest.raises(bm.InputError, match="2 cases are like no class"):
         policy.decide([[5.0], [5.1]])
+    with pytest.raises(bm.InputError, match="2 cases are like no class"):
+        policy.audit([[5.0], [5.1]], ["ill", "well"])
 
 
 def test_it_says_what_it_does():
@@ -152,6 +155,7 @@ def test_it_says_what_it_does():
         (SVC().fit(X, y), {}, bm.InputError, "predict_proba"),
         (KNOWN, {"limits": {"review": 3}}, bm.InputError, "but the actions are"),
         (KNOWN, {"class_prior": {"sick": 1}}, bm.InputError, "names the classes"),
+        (KNOWN, {"limits": dict.fromkeys(LOSS.actions, 0.2)}, bm.InputError, "cannot be met"),
         (KNOWN, {"trained_on": "uniform"}, bm.InputError, "Leave it out"),
         (LogisticRegression().fit(X, y), {"unknown": "refer"}, bm.InputError, "cannot tell"),
         (LogisticRegression().fit(X, y == "ill"), {}, bm.InputError, "true classes"),
@@ -266,6 +270,8 @@ def test_a_bound_on_subjects_holds_only_for_subjects():
     assert policy.audit(X, y, groups=groups)["cases"].iloc[0] == 100
     with pytest.raises(bm.InputError, match="holds for subjects. Pass groups="):
         policy.decide(X)
+    with pytest.warns(bm.CalibrationWarning, match="each of these rows counts as a new one"):
+        bm.Policy(clf, LOSS).bounded(X, y, **BOUND)
 
 
 @pytest.mark.parametrize("required", ["sensitivity", "specificity"])
@@ -300,10 +306,10 @@ def test_the_audit_counts_as_one_would_by_hand():
         policy.audit(cases[labels == "well"], labels[labels == "well"])
 
 
-def test_the_audit_applies_a_limit_at_the_prevalence_and_the_size_of_a_batch():
+def test_the_audit_applies_a_limit_at_the_prevalence():
     shares = {"ill": 0.2, "well": 0.8}
-    policy = bm.Policy(KNOWN, LOSS, class_prior=shares, limits={"refer": 100})
-    table = policy.audit(*patients(300, 0), batch_size=2000)
+    policy = bm.Policy(KNOWN, LOSS, class_prior=shares, limits={"refer": 0.05})
+    table = policy.audit(*patients(300, 0))
     referred = table.loc["share"].xs("refer", level="action")["value"] @ pd.Series(shares)
     assert 0.05 - 1.5 / 300 < referred <= 0.05  # to within one weighted case
 
@@ -314,3 +320,22 @@ def test_a_costly_mistake_that_was_not_seen_stays_in_the_interval():
     value, low, high, _ = table.loc["loss"].iloc[0]
     assert value == low == 0
     assert high == pytest.approx(50 * stats.beta(0.5, 20).ppf(0.97), rel=0.25)  # 5 of its errors
+
+
+def test_an_action_that_no_case_wants_leaves_a_bound_as_it_is():
+    cases = patients(200, 0)
+    pair = (TWO_WAY, TWO_WAY.with_reject({"ill": 0.5, "well": 1e9}, name="operate"))
+    plain, more = (bm.Policy(KNOWN, x).bounded(*cases, **BOUND).decide(GRID) for x in pair)
+    assert (plain["decision"] == more["decision"]).all()
+
+
+def test_labels_are_checked_against_the_index_of_a_series():
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    labels = pd.Series(y)
+    notes = labels + " patient"
+    policy = bm.Policy(make_pipeline(CountVectorizer(), LogisticRegression()).fit(notes, y), LOSS)
+    shuffled = notes.sample(frac=1, random_state=0)
+    assert policy.audit(shuffled, labels[shuffled.index]).loc["loss", "value"].item() == 0
+    with pytest.warns(bm.DataWarning):
+        policy.audit(shuffled, labels)

@@ -77,6 +77,25 @@ def fitted():
     return models
 
 
+def loss_for(X):
+    costs = {"treat": {"ill": 0, "well": 1}, "wait": {"ill": 2 + X[:, 0] ** 2, "well": 0}}
+    return bm.Loss(costs).with_reject(0.3, name="test")
+
+
+def policy():
+    """Return one that has every part."""
+    y = np.array(["well", "ill"] * 100)
+    X = np.random.default_rng(0).normal(size=(200, 1)) + 2 * (y == "ill")[:, None]
+    use = {"class_prior": {"ill": 0.1, "well": 0.9}, "limits": {"test": 1}, "unknown": "refer"}
+    found = bm.Policy(bm.GaussianClassifier().fit(X[:40], y[:40]), loss_for(X), **use)
+    return found.bounded(X[40:], y[40:], loss_for(X[40:]), action="wait", label="ill", rate=0.1)
+
+
+def decisions_of(policy):
+    X = np.linspace(-4, 4, 33)[:, None]
+    return policy.decide(X, loss_for(X))["decision"].values.tolist()
+
+
 if __name__ == "__main__":
     folder = FOLDER / f"v{FORMAT_VERSION}"
     folder.mkdir(parents=True)
@@ -85,3 +104,6 @@ if __name__ == "__main__":
         model.save(folder / f"{name}.nc")
         expected[name] = model.predict_proba(cases_for(model)).tolist()
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (folder / "policy").mkdir()
+    policy().save(folder / "policy" / "policy.nc")
+    (folder / "policy" / "expected.json").write_text(json.dumps(decisions_of(policy())) + "\n")

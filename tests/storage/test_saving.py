@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from saved_models import FOLDER, cases_for
+from saved_models import FOLDER, cases_for, decisions_of
 from sklearn.base import clone
 from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
@@ -171,3 +171,9 @@ def test_the_records_are_those_that_the_manual_lists():
         written = encode(estimator.fit(X, y))["content"]["model_"]
         keys[written["type"]] = set(written["content"])
     assert listed == keys
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDER.glob("v*/policy")), ids=lambda f: f.parent.name)
+def test_policies_of_every_release_still_open(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    assert decisions_of(bm.load(folder / "policy.nc")) == expected
