@@ -110,6 +110,7 @@ def judge_contrasts(clf: Any, truth: Any) -> dict[str, float]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         table = clf.contrasts().assign(truth=truth.contrasts()["mean"])
+    table["truth"] = table["truth"].fillna(1)  # equal covariances have no rows of variance ratios
     said = " ".join(str(warning.message) for warning in caught)
     found = {"any warning": bool(said), "hides": "hides" in said, "too long": "too long" in said}
     for prefix, kind in (("", "hdi"), ("classical ", "ci")):
@@ -160,7 +161,7 @@ def repeats(size: int, name: str, effort: float) -> Iterator[tuple[dict[str, Any
             rng = np.random.default_rng([size, rows, repeat, *f"{name}{gap}".encode()])
             truth = random_truth(design, size, DISTANCES[gap], rng)
             y = np.repeat(np.arange(len(design.sizes)), np.multiply(design.sizes, rows))
-            cell = {"features": size, "rows": rows, "design": name, "distance": gap}
+            cell = {"features": size, "rows": rows, "design": name, "apart": gap}
             yield cell, (truth, members(truth, y, rng), y, repeat)
 
 
@@ -208,7 +209,7 @@ def run(size: int, n_classes: int, priors: list[str], effort: float) -> list[dic
 
 
 def report(runs: pd.DataFrame) -> None:
-    keys = ["prior", "features", "rows", "design", "distance"]
+    keys = ["prior", "features", "rows", "design", "apart"]
     cells = runs.groupby(keys).mean()
     errors = runs.groupby(keys)[["mu", "variance"]].sem()
     cells["ratio"] = (cells["realised"] / cells["expected"]).where(cells["bayes"] >= OVERLAP)

@@ -304,5 +304,5 @@ def test_differences_along_a_general_factor_are_not_shrunk():
     clf = gaussian(prior=PRIOR).fit(*with_a_general_factor(1))
     with warnings.catch_warnings(action="ignore", category=bm.CalibrationWarning):
         rows = clf.contrasts(against=0).loc["difference", 2, 0]
-    # Pooling took about a standard error off every feature's difference.
+    # Pooled along that factor, they would be about a standard error too small.
     assert abs((rows["mean"] - rows["mle"]).mean()) < 0.25 * rows["sd"].mean()
