@@ -65,6 +65,7 @@ PAPERS = {
 }
 PAPER_REPEATS = 100
 CONTRASTS = ["difference", "effect_size", "variance_ratio", "distance"]
+VARIATE = ["correlation", "coefficient", "structure"]
 
 
 def random_covariance(size: int, rng: np.random.Generator) -> np.ndarray:
@@ -121,6 +122,17 @@ def judge_contrasts(clf: Any, truth: Any) -> dict[str, float]:
     return found | {"kept": (own["mean"] @ own["unbiased"]) / (own["unbiased"] ** 2).sum()}
 
 
+def judge_first_variate(clf: Any, truth: Any) -> dict[str, float]:
+    found, true = (model.canonical().isel(variate=0) for model in (clf, truth))
+    sign = np.sign(found["structure_mean"] @ true["structure_mean"])  # which is arbitrary
+    covered = {}
+    for name in VARIATE:
+        value = true[f"{name}_mean"] * (1 if name == "correlation" else sign)
+        inside = (found[f"{name}_low"] <= value) & (value <= found[f"{name}_high"])
+        covered[name] = inside.mean().item()
+    return covered
+
+
 def judge(prior: Any, truth: Any, X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
     options = {"draws": 500, "chains": 1, "progressbar": False, "random_state": seed}
     shares = dict(enumerate(truth.class_prior_))
@@ -129,7 +141,7 @@ def judge(prior: Any, truth: Any, X: np.ndarray, y: np.ndarray, seed: int) -> di
         warnings.simplefilter("always")
         table = clf.summary()
     found = {"warned": any(w.category is bm.CalibrationWarning for w in caught)}
-    found |= judge_contrasts(clf, truth)
+    found |= judge_contrasts(clf, truth) | judge_first_variate(clf, truth)
     true = {"mu": truth.means_, "variance": np.einsum("kdd->kd", truth.covariances_)}
     for name, values in true.items():
         low, high = (
@@ -185,7 +197,7 @@ def run_paper(name: str, priors: list[str], effort: float, first_seed: int) -> l
 
 def report_contrasts(runs: pd.DataFrame, keys: list[str]) -> None:
     cells = runs.groupby(keys, sort=False)
-    shown = ["mu", "variance", *CONTRASTS, "kept", "hides", "too long", "divergences"]
+    shown = ["mu", "variance", *CONTRASTS, *VARIATE, "kept", "hides", "too long", "divergences"]
     table = cells[shown].mean().assign(error=cells["difference"].sem())
     table["ratio"] = cells["realised"].mean() / cells["expected"].mean()
     print(table.round(3).to_string(), end="\n\n")

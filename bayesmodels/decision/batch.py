@@ -76,9 +76,8 @@ class Batch:
         barred = self.barred.copy()
         for bound in bounds:
             (a,) = positions([bound.action], self.loss.actions.tolist())
-            barred[:, a] |= bound.bars(
-                self.appeals(bound.action, bound.label, bound.free, bound.unit)
-            )
+            appeals = self.appeals(bound.action, bound.label, bound.free, bound.unit)
+            barred[:, a] |= bound.bars(appeals)
         return replace(self, barred=barred & ~self.unknown[:, None])
 
     def assigned(self, most: Array, sizes: Array | None = None) -> Array:
@@ -98,9 +97,8 @@ class Batch:
     def check_room(self, most: Array, sizes: Array | None = None) -> None:
         """Refuse a batch that has more unknown cases than the limit on their action."""
         count = self.unknown.sum() if sizes is None else sizes[self.unknown].sum()
-        if count > dict(zip(self.loss.actions.tolist(), most, strict=True)).get(
-            self.fallback, count
-        ):
+        limits = dict(zip(self.loss.actions.tolist(), most, strict=True))
+        if count > limits.get(self.fallback, np.inf):
             raise InputError(
                 f"{self.unknown.sum():,} cases are like no class, which is more than the limit on "
                 f"{self.fallback!r} allows. Check this batch's units, or raise the limit."

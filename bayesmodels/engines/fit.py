@@ -185,9 +185,8 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         """Every draw, or the one estimate. A fit to exact values may still meet bounded cases."""
         if self.densities.traits.has_draws:
             return self.draw().normals()
-        return Draws(
-            self.weights.mean[None], ParameterDraws.of(self.densities), self.effects
-        ).normals()
+        estimate = ParameterDraws.of(self.densities)
+        return Draws(self.weights.mean[None], estimate, self.effects).normals()
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap any held-out rows, since real classes are seldom Gaussian; or else simulate."""

@@ -125,10 +125,8 @@ class Policy(Record, kind="Policy"):
             and those whose best action was `barred` by a bound.
         """
         batch = self._bounded_batch(X, loss, groups)
-        size = len(batch.best)
-        return batch.decisions(
-            read_limits(self._limits, self._loss.actions, size) if self._limits else None
-        )
+        most = read_limits(self._limits or {}, self._loss.actions, len(batch.best))
+        return batch.decisions(most if self._limits else None)
 
     def audit(
         self,
@@ -288,9 +286,8 @@ class Policy(Record, kind="Policy"):
 
     def _codes(self, X: Any, y: Any, groups: Any) -> Array:
         """Return each case's position among the classes, with a warning if they are not new."""
-        index = (
-            X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(np.shape(X)[0])
-        )
+        has_index = isinstance(X, pd.DataFrame | pd.Series)
+        index = X.index if has_index else pd.RangeIndex(np.shape(X)[0])
         codes = known_codes(read_labels(y, index), self._classes)
         inner, features = unwrap(self._model, X)
         if isinstance(inner, Classifier):
@@ -428,9 +425,8 @@ def _like_no_class(classifier: Any, X: Any, groups: Any) -> Array:
 def _by_label(name: str, shares: Any, classes: Array) -> dict[Any, float] | None:
     if shares is None:
         return None
-    return dict(
-        zip(classes.tolist(), read_class_prior(shares, classes, name).tolist(), strict=True)
-    )
+    values = read_class_prior(shares, classes, name)
+    return dict(zip(classes.tolist(), values.tolist(), strict=True))
 
 
 def _one_of(name: str, value: Any, valid: Array) -> Any:

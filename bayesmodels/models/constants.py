@@ -273,7 +273,9 @@ def _with_components(
     excess = np.diag(usual * ratio) + (vectors * wide) @ vectors.T
     root = vectors * np.sqrt(np.where(strong, among * sizes, usual))
     ratios, rotation = DENSE.diagonalise(DENSE.sandwich(np.linalg.inv(root), excess))
-    return ratios, root @ rotation.T
+    axes = root @ rotation.T
+    # Saved draws are of these coordinates, so their signs must not depend on the machine.
+    return ratios, axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
 
 
 def _pooled_correlation(basis: Basis) -> Array:

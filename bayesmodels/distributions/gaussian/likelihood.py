@@ -169,10 +169,8 @@ class Likelihood(Record, kind="likelihood"):
         """
         # A study's stand-ins are adjusted, so they would match nothing.
         sample = self.study if self.regression else self.rows or self.complete_sample()
-        if (
-            sample is not None
-            and (shared := share_many_rows(sample.values, rows.values)) is not None
-        ):
+        shared = None if sample is None else share_many_rows(sample.values, rows.values)
+        if shared is not None:
             return shared
         count = rows.counts(len(self.classes))
 
