@@ -19,9 +19,12 @@ from bayesmodels.models.constants import Basis, StandIns, UnitMeans, UnitScatter
 from bayesmodels.models.specification import Specification
 from bayesmodels.numerics.arrays import EPSILON, Array
 from bayesmodels.priors.base import Prior
+from bayesmodels.storage.records import Tree
 
 if TYPE_CHECKING:
     from bayesmodels.models.context import Context, Parameters
+
+_AS_IN_0_2 = "pools_components"  # a key in a file
 
 
 class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
@@ -46,7 +49,7 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
 
     standardised = fills_gaps = True
     target_accept = 0.97
-    _frees_components = True
+    _frees_components = True  # but not for the draws in a file of release 0.2
 
     def resolved(self, likelihood: Likelihood) -> Self:
         if likelihood.family.student_t:
@@ -94,11 +97,16 @@ class HierarchicalPrior(Prior, kind="HierarchicalPrior"):
         weights = specification.likelihood.posterior_weights(self.concentration)
         return weights, posterior_given(specification.basis, values)
 
+    def __record__(self) -> Tree:
+        return super().__record__() | ({} if self._frees_components else {_AS_IN_0_2: True})
 
-class _AsInRelease02(HierarchicalPrior, kind="HierarchicalPrior of 0.2"):
-    """The prior behind the draws in a file of 0.2, which pooled the strong components too."""
-
-    _frees_components = False
+    @classmethod
+    def __from_record__(cls, record: Tree) -> Self:
+        is_older = record.pop(_AS_IN_0_2, False)
+        prior = super().__from_record__(record)
+        if is_older:
+            prior._frees_components = False
+        return prior
 
 
 def _untied(likelihood: Likelihood) -> ClassStatistics:

@@ -40,7 +40,7 @@ def _from_version_2(node: Any) -> Any:
     if kind in ("GaussianClassifier", "GaussianDensity") and "model_" in node["content"]:
         node["content"]["arguments_"] = None
     if kind == "trained Gaussian fit" and node["content"]["prior"]["type"] == "HierarchicalPrior":
-        node["content"]["prior"]["type"] = "HierarchicalPrior of 0.2"
+        node["content"]["prior"]["content"]["pools_components"] = True
     return node
 
 

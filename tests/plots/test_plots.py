@@ -58,6 +58,9 @@ PICTURES = {
     "reject_curve": (1, lambda ax: plots.reject_curve(y, CLF.predictive(X), ax=ax)),
     "reasons": (1, lambda ax: plots.reasons(CLF.reasons(X[:2]), 1, ax=ax)),
     "decision_curve": (1, lambda ax: plots.decision_curve(comparison(), train_size=20, ax=ax)),
+    "contrasts": (1, lambda ax: plots.contrasts(MLE.contrasts(), ax=ax)),
+    "canonical": (1, lambda ax: plots.canonical(CLF, X, y, ax=ax)),
+    "value_of_rows": (1, lambda ax: plots.value_of_rows(CLF.value_of_rows(9), price=1, ax=ax)),
     "roc": (1, lambda ax: plots.roc(bm.roc(y, -X["d"]), ax=ax)),
     "smoothing": (
         2,

@@ -286,11 +286,13 @@ def test_the_means_are_free_along_a_strong_component_alone():
     assert not prior_of_own_centres(specified(*with_a_general_factor(0), prior=PRIOR))[1].any()
 
 
-def test_a_file_of_release_0_2_keeps_the_prior_of_its_draws():
+def test_a_file_of_release_0_2_keeps_the_prior_of_its_draws(tmp_path):
     old = bm.load(Path(__file__).parents[1] / "releases" / "0.2.0" / "nuts_hierarchical.nc")
-    assert isinstance(old.prior_, bm.HierarchicalPrior)
-    assert type(old.prior) is bm.HierarchicalPrior  # so a refit has the correction
-    specification = specified(*with_a_general_factor(1), prior=old.prior_)
+    old.save(tmp_path / "again.nc")
+    old = bm.load(tmp_path / "again.nc")
+    assert prior_of_own_centres(specified(*with_a_general_factor(1), prior=old.prior_))[1].any()
+    likelihood = specified(*with_a_general_factor(1), prior=PRIOR).likelihood
+    specification = fitted_model(old).training.prior.specification(likelihood)
     assert not prior_of_own_centres(specification)[1].any()
     draw = old.idata_.posterior.isel(chain=0, draw=0)
     point = {rv: draw[rv.name].to_numpy() for rv in old.model_.free_RVs}

@@ -169,7 +169,7 @@ def test_one_gap_does_not_undo_the_adjustment_for_a_covariate():
 
 def test_a_fit_with_gaps_gives_the_same_after_loading(tmp_path):
     X, y = make((20, 30, 25), 3)
-    X[:15, 0] = np.nan
+    X[::4, 0] = np.nan
     clf = fitted(X, y, method="mle")
     clf.save(tmp_path / "model.nc")
     xr.testing.assert_identical(bm.load(tmp_path / "model.nc").canonical(), clf.canonical())
