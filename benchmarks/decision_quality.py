@@ -152,7 +152,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # constant pixels in digits, unseen levels, and the peers' own
     kinds = {"numeric": tables.NUMERIC, "mixed": tables.MIXED}
     if given.held_out:
-        kinds = {"numeric": tables.HELD_OUT_NUMERIC, "mixed": tables.HELD_OUT_MIXED}
+        kinds = {"numeric": tables.RESERVED_NUMERIC, "mixed": tables.RESERVED_MIXED}
     found = pd.DataFrame(
         {"kind": kind, "table": name, **row}
         for kind, loaders in kinds.items()

@@ -60,7 +60,7 @@ MIXED: dict[str, Loader] = {
     "attrition": mixed("modeldata", "attrition", "Attrition"),
     "churn": mixed("modeldata", "mlc_churn", "churn"),
 }
-# These were set aside before the stack and the calibration of typicality were designed.
+# These were held out from the design of typicality, the data warnings and the value of rows.
 HELD_OUT_NUMERIC: dict[str, Loader] = {
     "cells": numeric("modeldata", "cells", "class"),
     "Auto": numeric("ISLR", "Auto", "origin"),
@@ -76,4 +76,21 @@ HELD_OUT_MIXED: dict[str, Loader] = {
     "lending_club": mixed("modeldata", "lending_club", "Class"),
     "Chile": mixed("carData", "Chile", "vote"),
     "hpc": mixed("modeldata", "hpc_data", "class"),
+}
+# These were picked by name once the stack was finished. A table that leads to a change must leave.
+RESERVED_NUMERIC: dict[str, Loader] = {
+    "bdims": numeric("openintro", "bdims", "sex"),
+    "leafshape": numeric("DAAG", "leafshape", "arch", "logwid logpet loglen"),
+    "Oslo": numeric("heplots", "Oslo", "litho", "site XC YC altitude"),
+    "BEPS": numeric("carData", "BEPS", "vote"),
+    "spam7": numeric("DAAG", "spam7", "yesno"),
+    "dengue": numeric("DAAG", "dengue", "NoYes"),
+}
+RESERVED_MIXED: dict[str, Loader] = {
+    "HMDA": mixed("AER", "HMDA", "deny"),
+    "Arrests": mixed("carData", "Arrests", "released"),
+    "wa_churn": mixed("modeldata", "wa_churn", "churn"),
+    "stackoverflow": mixed("modeldata", "stackoverflow", "Remote"),
+    "HealthInsurance": mixed("AER", "HealthInsurance", "insurance"),
+    "HELPrct": mixed("mosaicData", "HELPrct", "substance", "id"),
 }
