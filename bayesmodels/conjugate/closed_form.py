@@ -12,18 +12,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.data.level_counts import LevelCounts, column_sums, column_totals
 from bayesmodels.data.statistics import ClassStatistics, FactoredScatters
 from bayesmodels.distributions.gaussian.conjugate import Conjugate, NormalInverseWishart
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.distributions.gaussian.wide import WideConjugate
 from bayesmodels.errors import FitError, warn
-from bayesmodels.numerics.arrays import Array, softmax
+from bayesmodels.numerics.arrays import Array
 
 _NOTABLE_BIAS = 2.0  # posterior standard deviations
-# In rows: from trusting each class's own counts, to pooling more rows than a small class has.
-_SHARE_STRENGTHS = 2.0 ** np.arange(7)
 
 
 @dataclass(frozen=True)
@@ -215,32 +212,3 @@ def _sum_of_others(values: Array) -> Array:
     before = np.concatenate([zero, values[:-1].cumsum(axis=0)])
     after = np.concatenate([values[:0:-1].cumsum(axis=0)[::-1], zero])
     return before + after
-
-
-def share_prior(levels: LevelCounts, *, pooled: bool) -> Array:
-    """Return the concentration, (L,), of the Dirichlet prior on each class's shares.
-
-    Unless `pooled` it is Jeffreys's 1/2, which owes nothing to the data and whose intervals cover.
-    """
-    if pooled and len(levels.counts) > 1:
-        return _pooled_share_prior(levels)
-    return np.full(levels.counts.shape[1], 0.5)
-
-
-def _pooled_share_prior(levels: LevelCounts) -> Array:
-    """Return Dirichlet(a * the pooled shares), (L,), with a strength a for each column.
-
-    log a is averaged over a grid, weighted by how well each row's level is predicted from the
-    other rows. So a column that does not tell the classes apart is pooled most.
-    """
-    counts = levels.counts
-    spare = 1 / levels.sizes.repeat(levels.sizes)  # one row, spread over the levels
-    overall = counts.sum(axis=0) + spare
-    total = column_totals(overall, levels.sizes)
-    leaving = np.minimum(counts, 1)
-    strengths = _SHARE_STRENGTHS[:, None, None]
-    centre = (overall - leaving) / (total - leaving)
-    held_out = (counts - leaving + strengths * centre) / (levels.totals - leaving + strengths)
-    scores = column_sums((counts * np.log(held_out)).sum(axis=1), levels.sizes)
-    strength = np.exp(np.log(_SHARE_STRENGTHS) @ softmax(scores, axis=0))
-    return strength.repeat(levels.sizes) * overall / total

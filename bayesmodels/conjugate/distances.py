@@ -13,7 +13,7 @@ from scipy.special import fdtrc, fdtri, ndtri, stdtr
 from bayesmodels.conjugate.closed_form import ConjugateFamily
 from bayesmodels.conjugate.leave_one_out import HeldOut
 from bayesmodels.conjugate.tuning import choose_for_density
-from bayesmodels.data.sample import distinct_rows
+from bayesmodels.data.copies import distinct_rows
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import Conjugate

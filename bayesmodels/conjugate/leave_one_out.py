@@ -18,13 +18,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily, share_prior
-from bayesmodels.data.level_counts import column_totals, level_indices
-from bayesmodels.data.sample import copies_to_leave_out, weighted_to
+from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
+from bayesmodels.conjugate.shares import held_out_logs, share_prior
+from bayesmodels.data.copies import copies_to_leave_out
+from bayesmodels.data.level_counts import level_indices
+from bayesmodels.data.sample import weighted_to
 from bayesmodels.data.statistics import ClassStatistics
 from bayesmodels.data.training import LabelledRows, levels_from_hashes
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
-from bayesmodels.numerics.arrays import EPSILON, LOG_2PI, Array, Rows, safe_log, t_normaliser
+from bayesmodels.numerics.arrays import EPSILON, LOG_2PI, Array, Rows, t_normaliser
 from bayesmodels.numerics.blocks import map_blocks
 
 
@@ -58,7 +60,7 @@ class HeldOut:
     ) -> Self:
         """Keep the rows whose class has another row to predict them from."""
         count = statistics.count
-        copies = copies_to_leave_out(sample, count, statistics.squares / count[:, None])
+        copies = copies_to_leave_out(sample, count, statistics.variances)
         usable = count[sample.codes] - copies >= 1 - np.sqrt(EPSILON)
         weights = weighted_to(sample, count).frequencies
         levels = np.zeros((len(sample), 0), dtype=np.intp) if levels is None else levels
@@ -126,7 +128,7 @@ def log_densities(
         return downdates.log_normal(rows, divisor_excess)
 
     n_classes, n_features = downdates.posterior.means.shape
-    n_blocks = n_features // family.shape.block_size(n_features)
+    n_blocks = family.shape.n_blocks(n_features)
     width = n_classes * max(n_features, len(strengths) * n_blocks)
     blocks = map_blocks(block, len(held.codes), width=width, at_least=n_features)
     return np.concatenate(blocks or [np.empty((n_classes, len(strengths), 0))], axis=2)
@@ -238,15 +240,3 @@ def _normalisers(full_dof: Array, lost: Array, size: int) -> Array:
     distinct, place = np.unique(lost, return_inverse=True)
     table = t_normaliser(_positive(full_dof - distinct), size)
     return np.take_along_axis(table, place.reshape(lost.shape)[:, None], axis=2)
-
-
-def held_out_logs(counts: Array, sizes: Array, levels: Array, leaving: Array) -> Array:
-    """Return log p(levels | k), (K, n), when `leaving` (K, n) rows go from the counts (K, L).
-
-    `levels` (n, C) are the rows' `level_indices`. A missing value adds nothing.
-    """
-    present = levels < counts.shape[1]
-    levels = np.where(present, levels, 0)
-    left = np.maximum(counts[:, levels] - leaving[:, :, None], 0)
-    totals = column_totals(counts, sizes)[:, levels] - leaving[:, :, None]
-    return safe_log(np.where(present, left / np.where(totals > 0, totals, np.nan), 1)).sum(axis=2)

@@ -158,7 +158,7 @@ def _strengths(family: ConjugateFamily) -> Array:
     if family.shared or (statistics.count < 2).all():
         return STRENGTHS
     dof = (statistics.count[:, None] - 1) * shape.replicates(statistics.mean.shape[1])
-    varies = exceeds_rounding(statistics.squares / statistics.count[:, None], statistics.mean)
+    varies = exceeds_rounding(statistics.variances, statistics.mean)
     at_most = shape.pool(statistics.squares) / chdtri(np.maximum(dof, 1), _NARROWER_CONFIDENCE)
     target = family.target_variances / shape.replicates(statistics.mean.shape[1])
     narrowest = (at_most / target).min(where=varies, initial=1)

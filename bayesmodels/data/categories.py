@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import is_auto
-from bayesmodels.data.columns import DATE, DATE_TYPES, is_real, not_numbers
+from bayesmodels.data.columns import DATE, DATE_TYPES, SEPARATORS, is_real, not_numbers
 from bayesmodels.errors import InputError, listing, plain, warn
 from bayesmodels.numerics.arrays import EPSILON, Array
 
@@ -239,7 +239,7 @@ def _refuse_other_text(entries: pd.Series, name: Hashable, *, declared: bool) ->
         return counts[[pattern.fullmatch(text) is not None for text in counts.index]]
 
     numbers = matching(_PLAIN_NUMBER)
-    unsplit = any(mark in str(name) for mark in ";\t|")
+    unsplit = any(mark in str(name) for mark in SEPARATORS)
     if (
         unsplit
         or 2 * numbers.sum() >= counts.sum()

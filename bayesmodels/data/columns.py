@@ -25,6 +25,7 @@ _BOUND_REMEDY = (
     "which is a bound and not a gap: making it NaN would throw its evidence away. List the column "
     "in censored=, when you fit a GaussianClassifier or a StackedClassifier."
 )
+SEPARATORS = ";\t|"
 NOT_SPLIT = "The file's columns were not split: use pandas.read_csv(..., sep={!r})."
 _DATE_REMEDY = (
     "Convert dates and durations to a number in a unit of your choice, such as "
@@ -94,7 +95,7 @@ def _text_remedy(example: Any, name: Hashable, texts: pd.Series, unparsed: int, 
     text = str(example).strip()
     if not unparsed:
         return "These are numbers stored as text: convert them with pandas.to_numeric."
-    if separator := next((mark for mark in ";\t|" if mark in f"{text}{name}"), None):
+    if separator := next((mark for mark in SEPARATORS if mark in f"{text}{name}"), None):
         return NOT_SPLIT.format(separator)
     if DATE.fullmatch(text):
         return _DATE_REMEDY
@@ -118,5 +119,6 @@ def _text_remedy(example: Any, name: Hashable, texts: pd.Series, unparsed: int, 
     return (
         f"If it marks a missing value, use pandas.read_csv(..., na_values=[{example!r}]). Strip "
         "units from numbers, and leave out labels, identifiers and notes. "
-        "A column of categories needs a GaussianClassifier that was fitted to it as such."
+        "A column of categories needs a GaussianClassifier or a StackedClassifier that was "
+        "fitted to it as such."
     )

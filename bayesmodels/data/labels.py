@@ -194,6 +194,11 @@ def check_distribution(name: str, probabilities: Array) -> Array:
     return probabilities / total
 
 
+def read_codes(y: Any, index: pd.Index, classes: Array) -> Array:
+    """Read the labels of some cases as positions among the fitted classes, (N,)."""
+    return known_codes(read_labels(y, index), classes)
+
+
 def known_codes(labels: Array, classes: Array) -> Array:
     """Return the position among the fitted classes of each label."""
     codes = positions(labels.tolist(), classes.tolist())

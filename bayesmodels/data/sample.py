@@ -7,11 +7,9 @@ and the samples of batches merge into exactly the sample of the whole.
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.numerics.arrays import EPSILON, Array, Rows
+from bayesmodels.numerics.arrays import Array, Rows
 from bayesmodels.numerics.blocks import map_blocks
 
 _MOSTLY_DISTINCT = 0.8
@@ -19,7 +17,6 @@ _MANY_SHARED = 0.5  # rounded measurements share some rows by chance
 SAMPLE_SIZE = 1_000
 _FEWEST_PER_CLASS = 2
 _TYPICAL_GAPS = 200  # masks of each class
-_MOST_COPIED = 1 / 3  # of the distinct rows; resampling with replacement copies 42% of them
 _LARGEST_HASH = np.iinfo(np.uint64).max
 
 
@@ -50,15 +47,6 @@ def bounded_sample(rows: LabelledRows, n_classes: int, size: int = SAMPLE_SIZE) 
     return replace(rows.take(near[first[kept]]), weights=copies[kept])
 
 
-def distinct_rows(rows: LabelledRows) -> LabelledRows:
-    """Merge the copies of each row into one weighted row, in an order that ignores units."""
-    keys = np.column_stack([rows.codes, np.nan_to_num(rows.values + 0.0, nan=np.inf)])
-    found, inverse = np.unique(keys, axis=0, return_inverse=True)
-    copies = np.bincount(inverse, rows.frequencies)
-    values = np.where(np.isinf(found[:, 1:]), np.nan, found[:, 1:])
-    return LabelledRows(values, found[:, 0].astype(np.int16), copies)
-
-
 def typical_gaps(training: TrainingSet) -> Array | None:
     """Return masks of gaps, (K, n, D), each as often as its class has it, if there are any."""
     if not training.incomplete:
@@ -80,30 +68,6 @@ def weighted_to(sample: LabelledRows, count: Array) -> LabelledRows:
     """Scale each class's weights so that they add up to its true count."""
     held = sample.counts(len(count))
     return replace(sample, weights=sample.frequencies * count[sample.codes] / held[sample.codes])
-
-
-def resolution(values: Array) -> Array:
-    """Return the smallest step between distinct values in each column, or inf if there is none."""
-    steps = np.diff(np.sort(values, axis=0), axis=0)
-    rounding = 4 * EPSILON * np.abs(values).max(axis=0, initial=0)
-    return steps.min(axis=0, where=steps > rounding, initial=np.inf)
-
-
-def copies_to_leave_out(sample: LabelledRows, count: Array, variances: Array) -> Array:
-    """Return how many copies of each row leave-one-out must remove.
-
-    A duplicated record must go with all its twins, or they predict it too well. But where the
-    measurements are so coarse that a case expects a tie by chance, ties are separate cases, and
-    removing all would cut a hole in the data. `count` (K,) and `variances` (K, D) are each class's.
-    """
-    copies = sample.frequencies
-    if (copies <= 1).all():
-        return copies
-    # Two normal values fall in the same step with chance step / (2 sqrt(pi) sd).
-    with np.errstate(divide="ignore"):
-        chance = np.minimum(resolution(sample.values) / (2 * np.sqrt(np.pi * variances)), 1)
-    coarse = count * chance.prod(axis=1) >= 1
-    return np.where(coarse[sample.codes], np.minimum(copies, 1), copies)
 
 
 def _weights_of(rows: LabelledRows, positions: Array) -> Array:
@@ -161,29 +125,3 @@ def _mix(bits: Array) -> Array:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
     return bits ^ (bits >> np.uint64(31))
-
-
-def are_mostly_copied(distinct: LabelledRows) -> bool:
-    """Tell whether many of some class's distinct rows have copies that chance cannot explain."""
-    if (distinct.frequencies <= 1).all():
-        return False
-    n_classes = distinct.codes.max() + 1
-    statistics = class_statistics(distinct, n_classes, correlated=False)
-    variances = statistics.squares / np.maximum(statistics.count, 1)[:, None]
-    copied = copies_to_leave_out(distinct, statistics.count, variances) > 1
-    repeated = np.bincount(distinct.codes, copied & ~_are_crowded(distinct))
-    return bool(((repeated > _MOST_COPIED * np.bincount(distinct.codes)) & (repeated > 2)).any())
-
-
-def _are_crowded(distinct: LabelledRows) -> Array:
-    """Mask the rows that are one step, in one of several columns, from another of their class.
-
-    Ties are natural there. Correlated ratings have far more than independent ones would.
-    """
-    from scipy.spatial.distance import cdist
-
-    if distinct.values.shape[1] == 1:  # where every row is a step from the next
-        return np.zeros(len(distinct), dtype=bool)
-    ranks = pd.DataFrame(distinct.values).rank(method="dense").to_numpy()
-    is_near = cdist(ranks, ranks, "cityblock") == 1
-    return (is_near & (distinct.codes[:, None] == distinct.codes)).any(axis=1)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmodels.data.categories import FEWEST_TO_SHOW_TWO_VALUES
+from bayesmodels.data.profiles import usual_range
 from bayesmodels.data.statistics import ClassStatistics, checked_statistics
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.data.warnings import usual_range, warn_of_alike_levels, warn_of_two_valued
+from bayesmodels.data.warnings import warn_of_alike_levels, warn_of_two_valued
 from bayesmodels.errors import FitError, InputError, listing, warn
 from bayesmodels.numerics.arrays import Array, has_nan
 
@@ -82,7 +83,7 @@ def complete_rows(training: TrainingSet, *, keep_constant: bool = False) -> Comp
     statistics = checked_statistics(rows, training.columns, len(classes))
     used = used_columns(statistics, classes, training.columns, ~empty & keep_constant)
     constants = np.where(empty, np.nan, rows.values[0])
-    span = usual_range(statistics.mean, statistics.squares / statistics.count[:, None])
+    span = usual_range(statistics.mean, statistics.variances)
     return CompleteRows(rows.with_columns(used), training.columns, used, constants, span[:, used])
 
 

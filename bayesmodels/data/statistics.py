@@ -46,6 +46,11 @@ class ClassStatistics(Record):
         return np.einsum("kdd->kd", self.scatter) if self.correlated else self.scatter
 
     @property
+    def variances(self) -> Array:
+        """Each class's mean square about its mean, (K, D). An empty class has zeros."""
+        return self.squares / np.where(self.count > 0, self.count, 1)[:, None]
+
+    @property
     def factors(self) -> tuple[Array, Array] | None:
         """Rows (R, D) whose outer products add up to the scatters, and their classes, if few."""
         return None

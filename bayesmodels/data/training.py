@@ -165,7 +165,14 @@ def read_training(
 
 def read_subjects(groups: Any, index: pd.Index) -> tuple[Array, pd.Index]:
     """Return each row's subject, (N,), numbered in order of appearance, and their names."""
-    numbers, names = pd.factorize(as_vector("groups", groups, index))
+    subjects = as_vector("groups", groups, index)
+    try:
+        numbers, names = pd.factorize(subjects)
+    except TypeError:
+        raise InputError(
+            "groups must have one name or number in each row, and not a list. To combine "
+            "columns into one subject, use table.groupby(columns).ngroup()."
+        ) from None
     if (numbers < 0).any():
         raise InputError(
             f"groups is missing in row(s) {listing(index[numbers < 0])}. Give every row a subject."

@@ -1,8 +1,7 @@
-"""Every warning about input that is usable, but may not mean what was intended.
+"""Warnings about input that is usable, but may not mean what was intended.
 
-Each check takes plain arrays and names, and says the cause and the remedy. Those of labels come
-first, then those of training rows, of new cases, and of other models' scores.
-benchmarks/false_alarms.py counts their false alarms.
+Each check says the cause and the remedy. Those of labels come first, then those of training rows,
+of new cases, and of other models' scores. benchmarks/false_alarms.py counts their false alarms.
 """
 
 import re
@@ -14,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, rel_entr
 
+from bayesmodels.data.profiles import gaps_by_class
 from bayesmodels.data.tables import Columns
 from bayesmodels.errors import CaseWarning, listing, warn
 from bayesmodels.numerics.arrays import EPSILON, Array, group_rows
@@ -44,7 +43,6 @@ _FEWEST_FOR_A_SLIP = 20
 _APART_IN_SDS = 4.0  # for a class's one value, from the mean of the other classes' values
 _UNEVEN_GAPS = 0.3  # between the classes' shares of rows that lack a value
 _LOG_ODDS_AGAINST_CHANCE = np.log(10_000)
-_USUAL_SDS = 3
 # How far outside the usual range is suspect, in lengths of that range. Few rows understate the
 # tail of a real measurement, so one value must be very far out; most of a batch need not be.
 _FOR_A_CODE = 1.0
@@ -226,18 +224,6 @@ def warn_of_flat_classes(
                 )
 
 
-def gaps_by_class(values: Array, codes: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each class's share of gaps, (K, D), and the G-test's p-value that they are equal."""
-    members = (codes == np.unique(codes)[:, None]) * weights
-    missing = members @ np.isnan(values)
-    count = members.sum(axis=1, keepdims=True)
-    pooled = missing.sum(axis=0) / count.sum()
-    present = np.maximum(count - missing, 0)
-    cells = rel_entr(missing, count * pooled) + rel_entr(present, count * (1 - pooled))
-    statistic = np.where((pooled > 0) & (pooled < 1 - _ROUNDING), 2 * cells.sum(axis=0), 0)
-    return missing / count, chdtrc(max(len(count) - 1, 1), np.maximum(statistic, 0))
-
-
 def warn_of_telling_gaps(
     values: Array, codes: Array, weights: Array, names: Sequence[Hashable]
 ) -> None:
@@ -351,19 +337,6 @@ def _isolated(values: Array, centre: Array) -> Array:
     outer = distance > farthest / np.sqrt(_GAP_OF_ANY_VALUE)
     reach = np.fmax.reduce(np.where(outer, 0, distance))
     return outer & (reach > 0) & (farthest > 2 * _GAP_OF_ANY_VALUE * reach)
-
-
-def usual_range(means: Array, variances: Array) -> Array:
-    """Return the ends, (2, D), of what is within 3 standard deviations of some class, (K, D)."""
-    reach = _USUAL_SDS * np.sqrt(variances)
-    return np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
-
-
-def rounded_range(values: Array) -> Array:
-    """Return each column's ends, (2, D), as round numbers, so that a file gives away no row."""
-    low, high = extremes(values)
-    step = 10 ** np.floor(np.log10(np.where(high > low, (high - low) / 30, 1)))
-    return np.round(np.array([low, high]) / step) * step
 
 
 def warn_of_blank_cases(values: Array, index: pd.Index) -> None:

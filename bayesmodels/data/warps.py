@@ -150,7 +150,7 @@ class WarpChoice(NamedTuple):
         choice = cls(deepcopy(argument))
         for entry in choice._entries:
             named = entry is None or (isinstance(entry, str) and entry in ("auto", "log"))
-            pair = isinstance(argument, Mapping) and np.shape(entry) == (2,)
+            pair = isinstance(argument, Mapping) and np.asarray(entry, dtype=object).shape == (2,)
             if not (named or pair):
                 raise InputError(
                     "warp must be None, 'auto', 'log', or a mapping from columns to one of those "

@@ -121,8 +121,12 @@ class Loss(Record, kind="Loss"):
     def with_reject(self, cost: Any, name: Any = "reject") -> Loss:
         """Return a loss with one more action.
 
-        Its cost is one number, one for each case, or a mapping by class of either. A Series whose
-        index is just the classes counts as such a mapping.
+        Parameters
+        ----------
+        cost : float, vector of shape (N,), or mapping by label of either
+            A Series whose index is just the classes counts as such a mapping.
+        name : label
+            What the action is called in results.
         """
         classes = self.classes.tolist()
         by_class = isinstance(cost, pd.Series) and set(cost.index) == set(classes)
@@ -182,7 +186,8 @@ class Loss(Record, kind="Loss"):
 
     def _contents(self) -> tuple[Any, ...]:
         varying = tuple((cell, tuple(pd.Series(x).items())) for cell, x in self._varying.items())
-        return tuple(self.actions), tuple(self.classes), self._fixed.tobytes(), varying
+        fixed = (self._fixed + 0.0).tobytes()  # adding zero turns -0.0 into 0.0
+        return tuple(self.actions), tuple(self.classes), fixed, varying
 
     def __repr__(self) -> str:
         classes = self.classes.tolist()

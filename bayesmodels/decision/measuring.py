@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from bayesmodels.decision.risk import Costs, choose, regrets
 from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, seeded, softmax
+from bayesmodels.numerics.arrays import LOG_NOTHING, Array, finite, seeded, softmax
 
 # The nodes are quantiles of the feature given the case, evenly spaced as normal scores, so that
 # the tails where a costly class hides are seen. Each grid is placed by the one before.
@@ -93,7 +93,7 @@ class _Lookahead(NamedTuple):
         """Return the mass of each node given the case and the class, (n, Q, K)."""
         with np.errstate(divide="ignore"):
             masses = logs * self.theorem.temperature + np.log(widths)[..., None]
-        return softmax(np.maximum(masses, -1e300), axis=1)
+        return softmax(finite(masses), axis=1)
 
     def _mean_regret(self, logs: Array, widths: Array) -> Array:
         chance = self._conditionals(logs, widths) @ self.probability[:, :, None]

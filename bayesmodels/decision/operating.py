@@ -54,9 +54,18 @@ class Roc:
     ) -> pd.Series:
         """Return the point of the curve that meets one requirement, and is best on the other side.
 
-        It has the `threshold`, `sensitivity` and `specificity`. They are those of these cases, so
-        new cases will miss the requirement about half the time. With a `confidence`, such as 0.95,
-        they meet it that surely, if these cases are independent and played no part in the score.
+        Parameters
+        ----------
+        sensitivity, specificity : float in [0, 1]
+            The requirement. Give one of them.
+        confidence : float in (0, 1), optional
+            How surely new cases meet it, if these cases are independent and played no part in the
+            score. Without one, new cases will miss the requirement about half the time.
+
+        Returns
+        -------
+        pandas.Series
+            The `threshold`, and the `sensitivity` and `specificity` of these cases.
         """
         if (sensitivity is None) == (specificity is None):
             raise InputError("Give one of sensitivity= and specificity=.")

@@ -91,7 +91,8 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     Parameters
     ----------
     result : xarray.Dataset or xarray.DataArray
-        From `decide`, `uncertainty`, `interval`, `explain`, `typicality` or `probabilities`.
+        Any result about cases, such as that of `decide`, `uncertainty`, `interval`, `reasons` or
+        `value_of_measuring`.
 
     Returns
     -------

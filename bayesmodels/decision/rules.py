@@ -35,13 +35,30 @@ def prior_rule(prior: Any) -> Any:
 
 
 def maximum_likelihood_rule(log_likelihood: Any = None, *, likelihood: Any = None) -> Array:
-    """Return the class, (N,), under which each case is most likely, from log p(x | k), (N, K)."""
+    """Return the class, (N,), under which each case is most likely.
+
+    Parameters
+    ----------
+    log_likelihood : table of shape (N, K)
+        log p(x | k).
+    likelihood : table of shape (N, K), optional
+        p(x | k), in place of its log.
+    """
     classes, values = _logs(log_likelihood, likelihood, None)
     return classes[_check_possible(values).argmax(axis=-1)]
 
 
 def map_rule(log_likelihood: Any = None, prior: Any = None, *, likelihood: Any = None) -> Array:
-    """Return the most probable class, (N,), from log p(x | k), (N, K), and p(k), (K,).
+    """Return the most probable class, (N,).
+
+    Parameters
+    ----------
+    log_likelihood : table of shape (N, K)
+        log p(x | k).
+    prior : vector of shape (K,), or mapping by label
+        p(k).
+    likelihood : table of shape (N, K), optional
+        p(x | k), in place of its log.
 
     Examples
     --------
@@ -91,7 +108,19 @@ def likelihood_ratio_threshold(loss: Loss, prior: Any) -> float:
 def likelihood_ratio_test(
     log_likelihood: Any = None, loss: Any = None, prior: Any = None, *, likelihood: Any = None
 ) -> Array:
-    """Return the action, (N,), that the likelihood ratio calls for, from log p(x | k), (N, 2)."""
+    """Return the action, (N,), that the likelihood ratio calls for.
+
+    Parameters
+    ----------
+    log_likelihood : table of shape (N, 2)
+        log p(x | k).
+    loss : Loss
+        Of two actions and two classes.
+    prior : vector of shape (2,), or mapping by label
+        p(k).
+    likelihood : table of shape (N, 2), optional
+        p(x | k), in place of its log.
+    """
     loss = check_loss(loss, (0, 1))
     threshold = safe_log(likelihood_ratio_threshold(loss, prior))
     values = _check_possible(_logs(log_likelihood, likelihood, loss.classes)[1])

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import pdtrc
 
 from bayesmodels.data.labels import label_array, read_class_prior
+from bayesmodels.data.profiles import rounded_range
 from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.tables import Columns, Table, read_table
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.warnings import rounded_range, warn_of_blank_cases, warn_of_far_cases
+from bayesmodels.data.warnings import warn_of_blank_cases, warn_of_far_cases
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from bayesmodels.data.level_counts import LevelCounts
+from bayesmodels.data.profiles import usual_range
 from bayesmodels.data.study import Study
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.warnings import usual_range
 from bayesmodels.data.warps import Warps
 from bayesmodels.decision.prevalence import confusion_draws, effect_of_gaps, simulated_confusion
 from bayesmodels.distributions.base import Distribution
@@ -24,7 +24,7 @@ from bayesmodels.distributions.gaussian.study import Effects, StudyNormals
 from bayesmodels.distributions.product import Product
 from bayesmodels.distributions.study import StudyCases
 from bayesmodels.distributions.transformed import Warped
-from bayesmodels.engines.exact import Solution, Trace
+from bayesmodels.engines.base import Solution, Trace
 from bayesmodels.engines.training import Training
 from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, warn
 from bayesmodels.models.specification import Specification
@@ -75,6 +75,16 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     @property
     def warps(self) -> Warps:
         return self.warping or super().warps
+
+    @property
+    def scales(self) -> list[str]:
+        """What the Gaussians model of each feature, such as "log(dose)"."""
+        return self.warps.with_columns(self.used).formulas(self.features.tolist())
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether the estimates use no prior, so that there is no posterior."""
+        return self.method in ("mle", "unbiased")
 
     @cached_property
     def usual_range(self) -> Array:

@@ -4,19 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import share_prior
+from bayesmodels.conjugate.shares import share_prior
 from bayesmodels.conjugate.tuning import choose_temperature
-from bayesmodels.data.sample import are_mostly_copied, typical_gaps
+from bayesmodels.data.copies import are_mostly_copied
+from bayesmodels.data.profiles import rounded_range
+from bayesmodels.data.sample import typical_gaps
 from bayesmodels.data.screening import check_column_kinds
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
-from bayesmodels.data.warnings import rounded_range
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
 from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
-from bayesmodels.engines.exact import Engine, ExactEngine, Solution
+from bayesmodels.engines.base import Engine, Solution
+from bayesmodels.engines.exact import ExactEngine
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.settings import POSTERIOR_METHODS, Settings, choose_engine
 from bayesmodels.engines.study.stand_ins import study_likelihood

@@ -17,7 +17,8 @@ from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.warps import WarpChoice
 from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
 from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.engines.exact import Engine, ExactEngine, Sampling, why_no_closed_form
+from bayesmodels.engines.base import Engine, Sampling
+from bayesmodels.engines.exact import ExactEngine, why_no_closed_form
 from bayesmodels.engines.gibbs.engine import GibbsEngine
 from bayesmodels.engines.study.engine import StudyEngine
 from bayesmodels.errors import InputError, listing

@@ -15,7 +15,7 @@ from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.maximum_likelihood import corrected_for_bias
 from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.engines.exact import Solution
+from bayesmodels.engines.base import Solution
 from bayesmodels.engines.settings import POSTERIOR_METHODS, choose_engine
 from bayesmodels.engines.study.engine import StudyEngine
 from bayesmodels.errors import FitError

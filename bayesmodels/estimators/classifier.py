@@ -258,6 +258,11 @@ class Classifier(ClassifierMixin, Estimator):
             warn(finding, CalibrationWarning)
         return feature_table(found, table, model.modelled)
 
+    @property
+    def _has_stated_prior(self) -> bool:
+        """Whether `class_prior_` was the user's statement, and not learned from the rows."""
+        return getattr(self, "class_prior", None) is not None
+
     def _cases(self, X: Any) -> Table:
         """Read cases that will be acted on."""
         table = self._read(X)

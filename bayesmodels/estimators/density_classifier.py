@@ -55,6 +55,10 @@ class _PlainPrior(Classifier):
             return model
         return replace(model, weights=FixedWeights(self._checked_prior(self.class_prior_)))
 
+    @property
+    def _has_stated_prior(self) -> bool:
+        return isinstance(self._model.weights, FixedWeights)
+
     def _commit(self, model: FittedModel, **attributes: Any) -> Self:
         return super()._commit(model, class_prior_=model.weights.mean.copy(), **attributes)
 

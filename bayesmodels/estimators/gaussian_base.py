@@ -10,7 +10,8 @@ import xarray as xr
 from sklearn.base import BaseEstimator, clone
 
 from bayesmodels.data.arguments import check_number
-from bayesmodels.data.tables import Columns, as_frame_or_array, read_columns
+from bayesmodels.data.frames import as_frame_or_array
+from bayesmodels.data.tables import Columns, read_columns
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
 from bayesmodels.distributions.fitted import FittedModel

@@ -1,6 +1,6 @@
 """Class-conditional Gaussians, from maximum likelihood to the full posterior."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -9,11 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_choice, check_number
-from bayesmodels.data.labels import check_classes, encode_labels, known_codes, read_labels
+from bayesmodels.data.labels import (
+    check_classes,
+    encode_labels,
+    read_codes,
+    read_labels,
+)
 from bayesmodels.data.study_checks import refuse_groups_across_classes
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows, TrainingSet, read_subjects, read_training
 from bayesmodels.decision import Loss
+from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.engines import given
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.fitting import fit_rows
@@ -55,9 +61,10 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         Average over the parameters, or plug in one estimate: with divisor n, with divisor n - 1
         (N and N - K if shared), or the posterior mean.
     engine : {"auto", "exact", "gibbs", "pymc"}
-        "exact" uses the closed form and independent draws. "gibbs" fills in gaps in the training
-        rows, by sampling or by EM. "pymc" uses an optimiser for the MLE and NUTS for the posterior.
-        "auto" takes the first of these that serves, and skips "gibbs" if given `sampler_kwargs`.
+        "exact" uses the closed form and independent draws. "gibbs" serves gaps, covariates,
+        subjects and bounds with no compile. "pymc" uses an optimiser for the MLE and NUTS for the
+        posterior. "auto" takes the first of these that serves, and skips "gibbs" if given
+        `sampler_kwargs`.
     prior : ConjugatePrior, HierarchicalPrior, ReferencePrior, LKJPrior or CustomPrior, optional
         By default ``ConjugatePrior()``, which is instant. To report parameters, use
         ``HierarchicalPrior()``. Unused by "mle" and "unbiased".
@@ -230,13 +237,23 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The result is that of one `fit` to them all.
 
-        They may bring new levels and miss categories, but must miss no numeric value. Once
-        `classes` is given, a label outside it is an error. While the rows allow no fit, as when a
-        class has none yet, they are kept, and predictions raise `FitError`. The exception is a
-        `ConjugatePrior` that owes nothing to the data, which speaks for any class that has no row.
-        With it, `X` and `y` may be empty, so that the model is the prior itself.
+        While the rows allow no fit, as when a class has none yet, they are kept, and predictions
+        raise `FitError`. The exception is a `ConjugatePrior` that owes nothing to the data, which
+        speaks for any class that has no row. With it, `X` and `y` may be empty, so that the model
+        is the prior itself.
+
+        Parameters
+        ----------
+        X, y : table of shape (N, D), and vector of shape (N,)
+            They may bring new levels and miss categories, but must miss no numeric value.
+        classes : sequence of length K, optional
+            All the labels. Once they are given, any other is an error.
+        sample_weight : vector of shape (N,), optional
+            Frequencies, as for `fit`.
         """
         if classes is not None:
+            if not isinstance(classes, Sized):
+                raise InputError(f"classes must be a list of all the labels, not {classes!r}.")
             index = pd.RangeIndex(len(classes))
             classes = encode_labels(read_labels(classes, index), index)[0]
         elif self._declared:
@@ -477,6 +494,11 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
             likelihood="student_t" if fit.family.student_t else "normal",
         )._commit(fit)
 
+    @property
+    def _has_stated_prior(self) -> bool:
+        was_given = self._model.method == "given" and isinstance(self._model.weights, FixedWeights)
+        return was_given or super()._has_stated_prior
+
     def _check_classes(self, classes: Array, counts: Array, *, so_far: bool = False) -> None:
         if so_far and len(classes) < 2:
             raise FitError(f"There is only one class, {listing(classes)}.")
@@ -501,7 +523,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
     def _labelled(self, table: Table, y: Any, groups: Any) -> LabelledRows:
         if groups is None and self._model.has_subjects:
             raise InputError("This model was fitted to subjects. Pass each row's as groups=.")
-        rows = LabelledRows.of(table, known_codes(read_labels(y, table.index), self.classes_))
+        rows = LabelledRows.of(table, read_codes(y, table.index, self.classes_))
         if groups is not None:
             rows = replace(rows, subjects=read_subjects(groups, table.index)[0])
         if self._model.has_subjects:

@@ -18,8 +18,8 @@ from bayesmodels.priors import Prior
 class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
     """One Gaussian for one unlabelled sample: `GaussianClassifier` with a single class.
 
-    The arguments and attributes are the classifier's, with K = 1 and the one label ``"all"``.
-    With ``method="posterior"`` the density is the posterior predictive.
+    Each of its arguments and attributes means what it does for the classifier, with K = 1 and the
+    one label ``"all"``. With ``method="posterior"`` the density is the posterior predictive.
 
     Examples
     --------

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from bayesmodels.data.tables import is_dask_frame
+from bayesmodels.data.frames import is_dask_frame
 from bayesmodels.data.tally import Tally
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.results import to_writable_frame

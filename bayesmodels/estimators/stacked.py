@@ -14,7 +14,8 @@ from bayesmodels.errors import InputError
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.reporting.description import describe_stack
 from bayesmodels.reporting.typicality import typicality
-from bayesmodels.stacking.fit import StackFit, fit_stack
+from bayesmodels.stacking.fit import StackFit
+from bayesmodels.stacking.fitting import fit_stack
 
 
 class StackedClassifier(Classifier, kind="StackedClassifier"):

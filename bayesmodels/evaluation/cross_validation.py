@@ -14,6 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from bayesmodels.data.arguments import fix_seed
 from bayesmodels.data.categories import ColumnRoles
+from bayesmodels.data.frames import as_frame_or_array
 from bayesmodels.data.labels import (
     as_vector,
     check_classes,
@@ -21,7 +22,7 @@ from bayesmodels.data.labels import (
     read_class_prior,
     read_labels,
 )
-from bayesmodels.data.tables import as_frame_or_array, read_table
+from bayesmodels.data.tables import read_table
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.loss import Loss, check_loss, costs_for
 from bayesmodels.decision.predictive import unwrap
@@ -187,7 +188,7 @@ class _Trial(NamedTuple):
             with warnings_recorded() as caught:
                 try:
                     probability = self._probabilities(self._fitted(model, split.train), split)
-                except (ValueError, ArithmeticError, RuntimeError, np.linalg.LinAlgError) as error:
+                except (ValueError, ArithmeticError, RuntimeError) as error:
                     failure = f"{type(error).__name__}: {error}"
                     outcomes.append(Outcome(name, split, None, [failure]))
                     continue

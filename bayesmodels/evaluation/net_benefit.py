@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
+from bayesmodels.data.labels import read_class_prior, read_codes
 from bayesmodels.decision.predictive import Predictive
 from bayesmodels.errors import InputError, listing, plain, warn
 from bayesmodels.evaluation.comparison import Comparison
@@ -101,7 +101,7 @@ def labelled_probabilities(y: Any, probability: Any) -> tuple[Array, Array, Arra
         )
     if not isinstance(probability, Predictive):
         probability = Predictive.from_probabilities(probability)
-    codes = known_codes(read_labels(y, probability.cases), probability.classes)
+    codes = read_codes(y, probability.cases, probability.classes)
     return probability.classes, codes, probability.probabilities().to_numpy()
 
 

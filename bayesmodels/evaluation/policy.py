@@ -3,31 +3,26 @@
 import os
 from collections.abc import Mapping
 from copy import copy, deepcopy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.utils.validation import check_is_fitted
 
 from bayesmodels.data.arguments import check_number
-from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
-from bayesmodels.data.study_checks import refuse_groups_across_classes
-from bayesmodels.data.training import LabelledRows, read_subjects
-from bayesmodels.decision import Loss, Predictive
+from bayesmodels.data.labels import read_class_prior, read_codes
+from bayesmodels.data.training import read_subjects
+from bayesmodels.decision import Loss
 from bayesmodels.decision.batch import Batch
 from bayesmodels.decision.capacity import read_limits
 from bayesmodels.decision.guarantee import Bound, percent
 from bayesmodels.decision.loss import check_loss, filled_in, fixed_cells, from_cells
-from bayesmodels.decision.predictive import unwrap
-from bayesmodels.errors import CalibrationWarning, InputError, listing, plain, warn
-from bayesmodels.estimators.base import fitted_model
+from bayesmodels.errors import InputError, listing, plain, warn
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.estimators.partitions import is_dask
 from bayesmodels.evaluation.audit import audit
+from bayesmodels.evaluation.held_model import HeldModel
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.reporting.typicality import FLAGGED
 from bayesmodels.storage import netcdf
 from bayesmodels.storage.records import Record, Tree, encode
 
@@ -87,16 +82,16 @@ class Policy(Record, kind="Policy"):
         unknown: Any = None,
         trained_on: Any = None,
     ) -> None:
-        inner = _classifier_in(model)
-        classes = np.asarray(inner.classes_)
+        held = HeldModel.of(model)
+        classes = held.classes
         rule = from_cells(fixed_cells(check_loss(loss, classes)))
         rule._columns(classes)
         if limits is not None:
             read_limits(limits, rule.actions, 0)
             if all(x < 1 for x in limits.values()):  # whether counts suffice depends on the batch
                 read_limits(limits, rule.actions, 1000)
-        _check_prevalence(inner, class_prior, trained_on)
-        _check_unknown(inner, unknown)
+        held.check_prevalence(class_prior, trained_on)
+        held.check_unknown(unknown)
         vars(self).update(
             _model=deepcopy(model),
             _loss=rule,
@@ -139,7 +134,7 @@ class Policy(Record, kind="Policy"):
     ) -> pd.DataFrame:
         """Measure what the policy costs, and what it does to each class.
 
-        The cases are weighted to the policy's prevalence, or to the model's if that was fixed. They
+        The cases are weighted to the policy's prevalence, or to the model's if that was given. They
         share any limits as one batch, so they should be about as many as a real batch has.
 
         Parameters
@@ -244,40 +239,26 @@ class Policy(Record, kind="Policy"):
         netcdf.write(encode(self), path)
 
     @property
-    def _inner(self) -> Any:
-        return unwrap(self._model, None)[0]
+    def _held(self) -> HeldModel:
+        return HeldModel.of(self._model)
 
     @property
     def _classes(self) -> Array:
-        return np.asarray(self._inner.classes_)
+        return self._held.classes
 
     @property
     def _prevalence(self) -> Array | None:
         """The prevalence that was stated, for the policy or else for its model."""
         if self._class_prior is not None:
             return read_class_prior(self._class_prior, self._classes)
-        inner = self._inner
-        is_fixed = isinstance(inner, Classifier) and getattr(inner, "class_prior", None) is not None
-        return inner.class_prior_ if is_fixed else None
+        return self._held.stated_prior
 
     def _batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
         if is_dask(X):
             raise InputError("A policy needs its whole batch at once. Load it with X.compute().")
         loss = filled_in(self._loss, loss)
-        inner, features = unwrap(self._model, X)
-        if isinstance(inner, Classifier):
-            if isinstance(X, pd.DataFrame) and isinstance(features, np.ndarray):
-                features = pd.DataFrame(features, X.index)  # so that costs can be matched to it
-            predictive = inner.predictive(features, class_prior=self._class_prior, groups=groups)
-        elif groups is not None:
-            raise InputError("groups needs a GaussianClassifier that was fitted to groups.")
-        else:
-            predictive = Predictive.from_estimator(self._model, X)
-            if self._class_prior is not None:
-                predictive = predictive.with_class_prior(
-                    self._class_prior, trained_on=self._trained_on
-                )
-        unknown = None if self._unknown is None else _like_no_class(inner, features, groups)
+        predictive = self._held.predictive(X, self._class_prior, self._trained_on, groups)
+        unknown = None if self._unknown is None else self._held.like_no_class(X, groups)
         return Batch.of(predictive, loss, unknown, self._unknown)
 
     def _bounded_batch(self, X: Any, loss: Loss | None, groups: Any) -> Batch:
@@ -288,28 +269,10 @@ class Policy(Record, kind="Policy"):
         """Return each case's position among the classes, with a warning if they are not new."""
         has_index = isinstance(X, pd.DataFrame | pd.Series)
         index = X.index if has_index else pd.RangeIndex(np.shape(X)[0])
-        codes = known_codes(read_labels(y, index), self._classes)
-        inner, features = unwrap(self._model, X)
-        if isinstance(inner, Classifier):
-            model = fitted_model(inner)
-            rows = LabelledRows.of(model.read(features), codes)
-            if model.has_subjects and groups is None:
-                warn(
-                    "This model was fitted to subjects, but each of these rows counts as a new "
-                    "one. If some are of one subject, the result is too sure. Pass groups=.",
-                    CalibrationWarning,
-                )
-            if model.has_seen(rows, if_unsure=False):
-                warn(
-                    "Many of these rows seem to be the model's training rows, which flatter it. "
-                    "So a bound is void, and an audit is too good. Use rows that were held out.",
-                    CalibrationWarning,
-                )
-        if groups is None:
-            return codes
-        subjects = read_subjects(groups, index)[0]
-        refuse_groups_across_classes(replace(rows, subjects=subjects))
-        return codes[np.unique(subjects, return_index=True)[1]]
+        codes = read_codes(y, index, self._classes)
+        subjects = None if groups is None else read_subjects(groups, index)[0]
+        self._held.check_new_cases(X, codes, subjects)
+        return codes if subjects is None else codes[np.unique(subjects, return_index=True)[1]]
 
     def _free_of(self, action: Any, others: tuple[Bound, ...]) -> tuple[Any, ...]:
         """Return the actions that any case can have in place of one that is to be bounded."""
@@ -353,7 +316,7 @@ class Policy(Record, kind="Policy"):
 
     def __repr__(self) -> str:
         lines = [
-            f"This policy uses a {type(self._inner).__name__} to give each case the action of "
+            f"This policy uses a {self._held.name} to give each case the action of "
             "least expected loss, at these costs.",
             str(self._loss),
         ]
@@ -374,52 +337,6 @@ class Policy(Record, kind="Policy"):
         if self._unknown is not None:
             lines.append(f"It gives {self._unknown!r} to any case that is like no class.")
         return "\n".join([*lines, *map(str, self._bounds)])
-
-
-def _classifier_in(model: Any) -> Any:
-    """Return the fitted classifier at the end of any pipeline or search."""
-    inner = unwrap(model, None)[0]
-    if not hasattr(inner, "predict_proba"):
-        raise InputError(
-            f"A policy needs a classifier with predict_proba, not this {type(inner).__name__}."
-        )
-    if not hasattr(inner, "classes_"):
-        check_is_fitted(inner, "classes_")
-    return inner
-
-
-def _check_prevalence(inner: Any, class_prior: Any, trained_on: Any) -> None:
-    needed = class_prior is not None and not isinstance(inner, Classifier)
-    if needed and trained_on is None:
-        raise InputError(
-            f"To move a {type(inner).__name__} to another prevalence, also pass trained_on=: the "
-            "classes' shares of its training rows, or 'uniform' if it balanced them."
-        )
-    if not needed and trained_on is not None:
-        raise InputError(
-            "trained_on is only for another library's model, with a class_prior. Leave it out."
-        )
-
-
-def _check_unknown(inner: Any, unknown: Any) -> None:
-    if unknown is None:
-        return
-    if not np.isscalar(unknown):
-        raise InputError(f"unknown must name an action, such as 'refer', not {unknown!r}.")
-    if not hasattr(inner, "typicality"):
-        raise InputError(
-            f"A {type(inner).__name__} cannot tell that a case is like no class. For unknown=, use "
-            "a GaussianClassifier or a StackedClassifier."
-        )
-
-
-def _like_no_class(classifier: Any, X: Any, groups: Any) -> Array:
-    """Mask the cases. A subject is judged by its oddest row, with Bonferroni's allowance."""
-    typicality = classifier.typicality(X).to_series()
-    if groups is None:
-        return typicality.to_numpy() < FLAGGED
-    by_subject = typicality.groupby(read_subjects(groups, typicality.index)[0])
-    return (by_subject.min() * by_subject.size()).to_numpy() < FLAGGED
 
 
 def _by_label(name: str, shares: Any, classes: Array) -> dict[Any, float] | None:

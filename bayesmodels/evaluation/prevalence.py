@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from bayesmodels.data.arguments import check_number, fix_seed
-from bayesmodels.data.labels import known_codes, read_labels
-from bayesmodels.data.tables import as_frame_or_array
-from bayesmodels.data.warnings import gaps_by_class
+from bayesmodels.data.frames import as_frame_or_array
+from bayesmodels.data.labels import read_codes
+from bayesmodels.data.profiles import gaps_by_class
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.prevalence import confusion_draws, gaps_have_changed, prevalence_draws
 from bayesmodels.errors import InputError, listing, silenced
@@ -98,7 +98,7 @@ def prevalence(
 
 
 def _held_out_codes(y: Any, known: Predictive) -> Array:
-    codes = known_codes(read_labels(y, known.cases), known.classes)
+    codes = read_codes(y, known.cases, known.classes)
     if (absent := np.bincount(codes, minlength=len(known.classes)) == 0).any():
         raise InputError(
             f"held_out has no row of class(es) {listing(known.classes[absent])}. Add some."

@@ -9,7 +9,8 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bayesmodels.data.arguments import check_count
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.sample import are_mostly_copied, bounded_sample
+from bayesmodels.data.copies import are_mostly_copied
+from bayesmodels.data.sample import bounded_sample
 from bayesmodels.data.tables import read_table
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.errors import InputError, listing, silenced, warn

@@ -79,8 +79,8 @@ class Algebra:
         return pt.linalg.inv(matrix)
 
     def log_det(self, matrix: Tensor) -> Tensor:
-        # Without the maximum, PyTensor 2 tries a rewrite that fails noisily on a batch.
         """Return the log determinant of a standardised matrix."""
+        # Without the maximum, PyTensor 2 tries a rewrite that fails noisily on a batch.
         return pt.log(pt.maximum(pt.linalg.det(matrix), 0))
 
     def root(self, covariance: Tensor) -> Tensor:
@@ -106,9 +106,9 @@ class Algebra:
     def marginalise(
         self, whitener: Tensor, offset: Tensor, absent: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Integrate out features: the new whitener and offset, and the log determinant lost."""
         # A missing value can move the whitened residual anywhere along its column of the
         # whitener, so integrating it out projects those columns away.
-        """Integrate out features: the new whitener and offset, and the log determinant lost."""
         columns = whitener * absent[:, None]
         gram = columns.mT @ columns + self.lower(1 - absent, None)
         # At unit length the determinant stays within range. Cholesky's gradient would not compile.

@@ -85,7 +85,7 @@ class Basis:
         """Return exact draws as the free variables of the standardised conjugate model."""
         matrices = draws.matrices
         whitener = matrices.whitener(matrices.sandwich(self.matrix, draws.covariance))
-        root = matrices.root(matrices.gram(matrices.transpose(whitener)))
+        root = matrices.root(matrices.precision(whitener))
         residual = matrices.apply(self.matrix, (draws.mean - self.statistics.mean)[..., None])
         offset = matrices.apply(matrices.transpose(root), residual)[..., 0]
         diagonal = self.on_diagonal(matrices.diagonal(root)) ** 2

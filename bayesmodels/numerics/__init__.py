@@ -1,1 +1,1 @@
-"""Arithmetic that knows no statistics: logs, compact matrices, blocks and threads."""
+"""Arithmetic that knows no model: logs, compact matrices, truncated normals and threads."""

@@ -78,8 +78,8 @@ class Matrices:
         return np.maximum(values, 0), vectors.mT
 
     def whitener(self, covariance: Array) -> Array:
-        # Invert the root of the correlations, since pivoting is not indifferent to units.
         """Return L^-1, which makes residuals independent with unit variance."""
+        # Invert the root of the correlations, since pivoting is not indifferent to units.
         sd = np.sqrt(self.diagonal(covariance))
         return np.tril(self.inverse(self.root(covariance / self.outer(sd)))) / sd[..., None, :]
 
@@ -100,6 +100,10 @@ class Matrices:
     def gram(self, root: Array) -> Array:
         """Return A A'."""
         return self.product(root, self.transpose(root))
+
+    def precision(self, whitener: Array) -> Array:
+        """Return the inverse of the covariance that has this whitener."""
+        return self.gram(self.transpose(whitener))
 
     def log_det(self, whitener: Array) -> Array:
         """Return the log determinant of the covariance that has this whitener."""

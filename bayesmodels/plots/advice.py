@@ -127,9 +127,10 @@ def _steps(one: xr.Dataset, most: int) -> tuple[list[str], Array]:
 
 
 def _factor(log_ratio: float) -> str:
-    sign = "\N{MULTIPLICATION SIGN}" if log_ratio >= 0 else "\N{DIVISION SIGN}"
     size = np.exp(min(abs(log_ratio), 700))
-    return f"{sign}{size:.{3 if size >= 10 else 2}g}"
+    shown = f"{size:.{3 if size >= 10 else 2}g}"
+    sign = "\N{MULTIPLICATION SIGN}" if log_ratio >= 0 or shown == "1" else "\N{DIVISION SIGN}"
+    return sign + shown
 
 
 def _percent(log_odds: float) -> str:

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from scipy.special import chdtri
 
 from bayesmodels.data.arguments import check_number
-from bayesmodels.data.labels import known_codes, read_labels
+from bayesmodels.data.labels import read_codes
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.errors import InputError
 from bayesmodels.estimators.base import fitted_model
@@ -60,7 +60,7 @@ def canonical(
     scores, codes = np.empty((0, len(plane.share))), np.empty(0)
     if X is not None:
         table = fit.read(X, "GaussianClassifier")
-        rows = LabelledRows.of(table, known_codes(read_labels(y, table.index), fit.classes))
+        rows = LabelledRows.of(table, read_codes(y, table.index, fit.classes))
         scores, codes = plane.scores(fit, rows), rows.codes
     ax = one_axes(ax, (8.5, 5.2))
     styles = class_styles(fit.classes)

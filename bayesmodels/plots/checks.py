@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesmodels.data.categories import column_positions
-from bayesmodels.data.labels import known_codes, read_labels
+from bayesmodels.data.labels import read_codes
 from bayesmodels.data.tables import Table, as_input, read_table
 from bayesmodels.errors import InputError
 from bayesmodels.estimators.base import columns_of, fitted_model
@@ -43,7 +43,7 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
         )
     axes = panels(ax, len(shown), (2.8, 2.5), (1.5, 0))
     table = read_table(X, columns_of(classifier))
-    codes = known_codes(read_labels(y, table.index), classifier.classes_)
+    codes = read_codes(y, table.index, classifier.classes_)
     for panel, feature in zip(axes, shown, strict=True):
         (at,) = column_positions("features", [feature], table.columns.names)
         if at in table.columns.levels:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesmodels.errors import InputError, listing
+from bayesmodels.estimators.gaussian_base import GaussianEstimator
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.plots.style import (
     GREY,
@@ -51,6 +52,11 @@ def variance_posterior(
         The mass of the highest-density interval.
     ax : Axes, optional
     """
+    if not isinstance(estimator, GaussianEstimator):
+        name = type(estimator).__name__
+        raise InputError(
+            f"This picture needs a GaussianClassifier or GaussianDensity, not a {name}."
+        )
     draws = estimator.posterior_["variance"]
     label = _one_of(draws, "label", label)
     feature = _one_of(draws, "feature", feature)
@@ -142,9 +148,9 @@ def smoothing(
         entries = [(panel.plot(x, heights, color=PALETTE[0], lw=1.3)[0], "estimate")]
         if truth is not None:
             entries.append((panel.plot(x, truth(x), color=INK, ls="--", lw=1)[0], "truth"))
-        assert view.rows is not None
-        rug = {"transform": panel.get_xaxis_transform(), "color": GREY, "ms": 7, "mew": 0.6}
-        panel.plot(view.rows[:, 0], np.full(len(view.rows), 0.02), "|", **rug)
+        if view.rows is not None:
+            rug = {"transform": panel.get_xaxis_transform(), "color": GREY, "ms": 7, "mew": 0.6}
+            panel.plot(view.rows[:, 0], np.full(len(view.rows), 0.02), "|", **rug)
         name_axes(panel, view.names[0], "density" if panel is axes[0] else None, title)
     if truth is not None:
         legend(axes[-1], entries, beside=False)
@@ -157,11 +163,12 @@ def fisher_and_pca(fisher: Any, X: Any, y: Any, *, ax: Any = None) -> Array:
     The first shows the rows (N, 2) with both directions, and the others each projection. With more
     features, it shows the plane that the two directions span.
     """
+    if not hasattr(fisher, "directions_"):
+        raise InputError(f"This picture needs a fitted FisherDiscriminant, not {fisher!r}.")
     view = View(fisher, X, y, range(fisher.n_features_in_), fisher.n_features_in_)
-    assert view.rows is not None
-    centred = view.rows - view.rows.mean(axis=0)
-    if centred.shape[1] < 2 or np.isnan(centred).any() or view.codes is None:
+    if view.rows is None or view.codes is None or len(view.at) < 2 or np.isnan(view.rows).any():
         raise InputError("This picture needs labels, and complete rows of two or more features.")
+    centred = view.rows - view.rows.mean(axis=0)
     directions = {
         "Fisher's direction": fisher.directions_[:, 0] / np.linalg.norm(fisher.directions_[:, 0]),
         "first principal component": np.linalg.svd(centred, full_matrices=False).Vh[0],

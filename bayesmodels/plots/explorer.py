@@ -58,6 +58,10 @@ def explore(
     """
     if (X is None) != (y is None):
         raise InputError("Pass both X and y, or neither for the built-in problem.")
+    if X is None and (features is not None or positive is not None):
+        warn(
+            "features and positive are ignored without X and y. Pass those too, or leave them out."
+        )
     explorer = Explorer(
         Problem.built_in() if X is None else Problem.of_rows(X, y, features, positive)
     )
@@ -81,7 +85,8 @@ class Explorer:
     axes : ndarray of three Axes
         The decisions, and the aleatoric and epistemic uncertainty.
     controls : dict of matplotlib widgets
-        "label", "method", "miss_cost", "reject_cost", "prevalence", "clear" and "reset".
+        "label", "method", "miss_cost", "reject_cost", "prevalence", "clear" and "reset", and
+        "draw" if the truth is known.
     problem
         Its `X`, `y` and `loss` are what the figure now shows.
     classifier : GaussianClassifier or None
@@ -165,9 +170,11 @@ class Explorer:
             "clear": ("remove all rows", self._clear),
             "reset": ("restore rows", self._reset),
         }
+        if self.problem.truth is not None:
+            actions["draw"] = ("draw rows from the truth", self._draw_rows)
         buttons = {}
         for row, (name, (label, action)) in enumerate(actions.items()):
-            panel = self.figure.add_axes((0.83, 0.125 - 0.08 * row, 0.12, 0.06))
+            panel = self.figure.add_axes((0.82, 0.155 - 0.065 * row, 0.165, 0.052))
             buttons[name] = Button(panel, label, useblit=False)
             buttons[name].on_clicked(action)
         return buttons
@@ -187,6 +194,10 @@ class Explorer:
 
     def _clear(self, event: Any) -> None:
         self.problem.clear()
+        self._refresh()
+
+    def _draw_rows(self, event: Any) -> None:
+        self.problem.draw()
         self._refresh()
 
     def _reset(self, event: Any) -> None:

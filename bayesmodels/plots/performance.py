@@ -81,7 +81,16 @@ def differences(
 def learning_curves(
     comparison: Comparison, *, metric: str = "loss", ax: Axes | None = None
 ) -> Axes:
-    """Draw a column of a comparison's table against the training size. A gap is a failed fit."""
+    """Draw a column of a comparison's table against the training size. A gap is a failed fit.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        The result of `compare` with `train_sizes`.
+    metric : str
+        A column of its `table`.
+    ax : Axes, optional
+    """
     table = comparison.table
     if "train_size" not in table.index.names:
         raise InputError("Learning curves need several sizes. Pass train_sizes= to compare.")
@@ -100,7 +109,14 @@ def learning_curves(
 
 
 def uncertainty_by_size(results: Mapping[int, xr.Dataset], *, ax: Axes | None = None) -> Axes:
-    """Draw both parts' means, from a mapping of training sizes to results of `uncertainty`."""
+    """Draw the mean aleatoric and epistemic doubt against the training size.
+
+    Parameters
+    ----------
+    results : mapping
+        From each training size to the result of `uncertainty`, for the same cases.
+    ax : Axes, optional
+    """
     ax = one_axes(ax)
     entries = []
     sizes = sorted(results)
@@ -169,7 +185,13 @@ def reject_curve(
 ) -> Axes:
     """Draw the mean loss on the cases kept, as those of highest expected loss are rejected.
 
-    `y` and `probability` are as for `reliability`. `loss` has the actions other than rejecting.
+    Parameters
+    ----------
+    y, probability
+        As for `reliability`.
+    loss : Loss, optional
+        The actions other than rejecting. By default, 1 for each error.
+    ax : Axes, optional
     """
     classes, codes, table = labelled_probabilities(y, probability)
     loss = Loss.zero_one(classes) if loss is None else loss

@@ -46,10 +46,9 @@ class Problem:
         means = pd.DataFrame([[-1, -0.5], [1.2, 0.8]], classes, ["first marker", "second marker"])
         covariances = [[[1, 0.3], [0.3, 0.8]], [[1.5, -0.5], [-0.5, 1.2]]]
         truth = GaussianClassifier.from_parameters(means, covariances, "uniform")
-        X, y = truth.sample(100, random_state=0)
-        few = X.groupby(y).head(6).index
+        X, y = _rows_of(truth, seed=0)
         limits = np.array([[-5.0, 5], [-4.5, 4.5]])
-        return cls(X.loc[few].reset_index(drop=True), y[few], classes, limits, 0.3, truth)
+        return cls(X, y, classes, limits, 0.3, truth)
 
     @classmethod
     def of_rows(cls, X: Any, y: Any, features: Any, positive: Any) -> Self:
@@ -82,6 +81,13 @@ class Problem:
         """Add one row."""
         self.X = pd.DataFrame(np.vstack([self.X, point]), columns=self.X.columns)
         self.y = np.append(self.y, self.classes[self.classes == label])
+
+    def draw(self) -> None:
+        """Add a few rows of each class, from the truth."""
+        assert self.truth is not None
+        X, y = _rows_of(self.truth, seed=len(self.y))
+        self.X = pd.DataFrame(np.vstack([self.X, X]), columns=self.X.columns)
+        self.y = np.append(self.y, y)
 
     def clear(self) -> None:
         """Remove every row."""
@@ -121,6 +127,13 @@ class Problem:
             action = rule.decide(X, loss, class_prior=self.class_prior)["risk"].argmin("action")
             risk = world.decide(X, loss, class_prior=self.class_prior)["risk"]
         return float(np.average(risk.isel(action=action), weights=weights))
+
+
+def _rows_of(truth: GaussianClassifier, seed: int) -> tuple[pd.DataFrame, Array]:
+    """Draw six rows from each class."""
+    X, y = truth.sample(100, random_state=seed)
+    few = X.groupby(y).head(6).index
+    return X.loc[few].reset_index(drop=True), y[few]
 
 
 def _two_columns(X: Any, features: Any) -> pd.DataFrame:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.labels import known_codes, read_labels
-from bayesmodels.data.tables import Columns, as_frame_or_array, as_input, read_table
+from bayesmodels.data.arguments import check_finite, check_size
+from bayesmodels.data.frames import as_frame_or_array
+from bayesmodels.data.labels import read_codes
+from bayesmodels.data.tables import Columns, as_input, read_table
 from bayesmodels.data.warps import Warps
 from bayesmodels.decision import Predictive
 from bayesmodels.errors import BayesModelsWarning, CaseWarning, InputError, listing, silenced
@@ -48,7 +49,7 @@ class View:
             table = read_table(X, self.columns)
             self.rows = table.values[:, self.at]
             if y is not None:
-                self.codes = known_codes(read_labels(y, table.index), estimator.classes_)
+                self.codes = read_codes(y, table.index, estimator.classes_)
         given = [None if ends is None else _range(name, ends) for name, ends in limits.items()]
         whole = len(given) == count and None not in given
         self.limits = np.array(given) if whole else self._positive(self._limits())
@@ -67,6 +68,8 @@ class View:
 
     def cases(self, grid: tuple[Array, ...]) -> pd.DataFrame | Array:
         """Return a grid as cases, with NaN for the other features."""
+        remedy = "Fit a model to fewer features, and draw that."
+        check_size(grid[0].size * len(self.columns), "This picture's grid", remedy)
         values = np.full((grid[0].size, len(self.columns)), np.nan)
         values[:, self.at] = np.column_stack([axis.ravel() for axis in grid])
         return as_input(values, self.columns)

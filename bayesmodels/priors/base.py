@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily, share_prior
+from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
+from bayesmodels.conjugate.shares import share_prior
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.class_weights import ClassWeights, SampledWeights
 from bayesmodels.distributions.gaussian.base import Gaussians

@@ -116,7 +116,7 @@ def _untied(likelihood: Likelihood) -> ClassStatistics:
     """
     statistics = likelihood.statistics
     count = statistics.count[:, None]
-    tied = (count > 1) & ~exceeds_rounding(statistics.squares / count, statistics.mean)
+    tied = (count > 1) & ~exceeds_rounding(statistics.variances, statistics.mean)
     if likelihood.family.shared:
         tied &= tied.all(axis=0, where=count > 1)
     extra = likelihood.family.shape.matrices.from_diagonal(tied * statistics.pooled_variances)

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from bayesmodels.data.copies import copies_to_leave_out, distinct_rows
 from bayesmodels.data.labels import positions
-from bayesmodels.data.sample import copies_to_leave_out, distinct_rows
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows, TrainingSet

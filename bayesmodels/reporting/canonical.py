@@ -125,7 +125,7 @@ class Projection(NamedTuple):
         centre = np.average(own.means, axis=0, weights=_counts(fit))
         covariances = DENSE.sandwich(directions.T, own.matrices.dense(own.covariances))
         covariances = covariances[np.arange(len(own.means)) % len(covariances)]
-        names = fit.warps.with_columns(fit.used).formulas(fit.features.tolist())
+        names = fit.scales
         means = (own.means - centre) @ directions
         structure, share = found["structure"][0, :, :2], found["share"][0, :2]
         return cls(centre, directions, means, covariances, structure, share, names)
@@ -151,7 +151,7 @@ def canonical(fit: GaussianFit, prob: float) -> xr.Dataset:
     coords = {"variate": 1 + np.arange(reference.eigenvalue.shape[1]), "feature": fit.features}
     result = xr.Dataset(found, coords)
     if fit.warping:
-        scales = fit.warping.with_columns(fit.used).formulas(fit.features.tolist())
+        scales = fit.scales
         result = result.assign_coords(scale=("feature", scales))
     return result
 
@@ -261,7 +261,7 @@ def _posterior(fit: GaussianFit, reference: Variates, dof: float, prob: float) -
     draws |= {name: x for name, x in matched.quantities().items() if len(_DIMS[name]) == 2}
     found: Variables = {}
     for name, values in draws.items():
-        mean = values.mean(axis=0) * (np.nan if fit.method in ("mle", "unbiased") else 1)
+        mean = values.mean(axis=0) * (np.nan if fit.is_classical else 1)
         ends = np.full((2, mean.size), np.nan)
         if has_draws:
             ends[:] = _compat.hdi(values.reshape(fit.chains, -1, mean.size), prob)

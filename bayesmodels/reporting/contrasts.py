@@ -55,7 +55,7 @@ def contrasts(fit: GaussianFit, against: Any, prob: float) -> pd.DataFrame:
         _warn_of_long_distances(fit, parts)
     if fit.warping:
         names = fit.features.tolist()
-        scales = dict(zip(names, fit.warping.with_columns(fit.used).formulas(names), strict=True))
+        scales = dict(zip(names, fit.scales, strict=True))
         by_row = [(part.quantity, feature) for part in parts for feature in part.features]
         table["scale"] = ["warped" if q == "distance" else scales.get(x, "") for q, x in by_row]
     return table
@@ -98,7 +98,7 @@ def _numeric_rows(fit: GaussianFit, pairs: list[list[int]], prob: float) -> Iter
     draws, has_distance = None, True
     if fit.densities.traits.has_draws:
         draws, has_distance = _draws(fit)
-    elif fit.method not in ("mle", "unbiased"):
+    elif not fit.is_classical:
         points["mean"] = fit.densities
     for pair in pairs:
         at_points = {name: between(ParameterDraws.of(x), pair) for name, x in points.items()}

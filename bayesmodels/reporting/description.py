@@ -36,7 +36,7 @@ def describe(fit: GaussianFit) -> list[str]:
     if training and fit.has_subjects:
         lines.append(f"subjects: {training.likelihood.counts.sum():.0f}")
     if warps := fit.warps.with_columns(fit.used):
-        scales = np.array(warps.formulas(fit.features.tolist()))[warps.active]
+        scales = np.array(fit.scales)[warps.active]
         lines.append(f"means and variances are of: {listing(scales)}")
     if len(fit.classes) > 1:
         parts.insert(0, f"{len(fit.classes)} classes")

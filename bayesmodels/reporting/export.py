@@ -100,7 +100,7 @@ class Export:
             levels = fit.columns.level_names()
             found = found.assign(_compat.draws_dataset(variables, chains, level=levels))
         if fit.warping:
-            scales = fit.warping.with_columns(fit.used).formulas(fit.features.tolist())
+            scales = fit.scales
             found = found.assign_coords(warp=("feature", scales))
         return found if fit.used.any() else found.drop_dims(["feature", "feature_bis"])
 

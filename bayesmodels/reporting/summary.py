@@ -40,7 +40,7 @@ def summarise(fit: GaussianFit, prob: float) -> pd.DataFrame:
     table = pd.concat(parts).set_axis(_parameter_index(fit))
     warn_of_intervals(fit)
     if fit.warping:
-        scales = fit.warping.with_columns(fit.used).formulas(fit.features.tolist())
+        scales = fit.scales
         by_row = [""] * len(fit.classes) + scales * 2 * len(fit.classes)
         by_row += scales * len(fit.classes) * len(regressor_names(fit.columns))
         table["scale"] = by_row + [""] * (len(table) - len(by_row))
@@ -103,7 +103,7 @@ def _gaussian_columns(fit: GaussianFit, prob: float) -> dict[str, Array]:
         columns |= found if complete else _for_every_feature(found, fit.densities)
         if training and training.has_classical_theory:
             columns["prior_share"] = prior_share(training.likelihood, _spread(training, draws))
-    elif fit.method not in ("mle", "unbiased"):
+    elif not fit.is_classical:
         columns["mean"] = parameter_vector(fit.solution)
     return columns
 

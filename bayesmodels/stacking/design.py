@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_size
+from bayesmodels.data.copies import copies_to_leave_out
 from bayesmodels.data.level_counts import LevelCounts
-from bayesmodels.data.sample import copies_to_leave_out
+from bayesmodels.data.profiles import gaps_by_class
 from bayesmodels.data.statistics import ClassStatistics, class_statistics
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.warnings import gaps_by_class
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.transformed import Dummies, with_dummies
 from bayesmodels.numerics.arrays import Array
@@ -92,14 +92,18 @@ class Design:
     def _with_ties_split(self, columns: Array) -> Self:
         """Part the rows that were merged only because they are coarse, if they lack a column."""
         rows = self.rows
-        count = self.statistics.count
-        variances = self.statistics.squares / count[:, None]
-        copies = copies_to_leave_out(replace(rows, values=self.filled), count, variances)
-        parts = np.minimum(rows.frequencies // np.maximum(copies, 1), _MOST_PARTS).astype(int)
+        parts = np.minimum(rows.frequencies // np.maximum(self.copies(), 1), _MOST_PARTS).astype(
+            int
+        )
         parts = np.where(np.isnan(rows.values[:, columns]).any(axis=1), np.maximum(parts, 1), 1)
         each = np.arange(len(rows)).repeat(parts)
         split = replace(rows, weights=rows.frequencies / parts).take(each)
         return replace(self, rows=split, filled=self.filled[each])
+
+    def copies(self) -> Array:
+        """Return how many copies of each row must be held out together, (n,)."""
+        filled = replace(self.rows, values=self.filled)
+        return copies_to_leave_out(filled, self.statistics.count, self.statistics.variances)
 
     def _column_keys(self) -> Array:
         """Return a number for each column, (D,), that ignores units and the order of the rows."""

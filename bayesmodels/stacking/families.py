@@ -7,8 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ConjugateFamily, share_prior
-from bayesmodels.conjugate.leave_one_out import HeldOut, held_out_logs, log_densities
+from bayesmodels.conjugate.closed_form import ConjugateFamily
+from bayesmodels.conjugate.leave_one_out import HeldOut, log_densities
+from bayesmodels.conjugate.shares import held_out_logs, share_prior
 from bayesmodels.data.level_counts import LevelCounts
 from bayesmodels.data.statistics import ClassStatistics
 from bayesmodels.distributions.base import Distribution

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesmodels.conjugate.leave_one_out import HeldOut
 from bayesmodels.data.level_counts import level_indices
-from bayesmodels.data.sample import copies_to_leave_out, largest_quota
+from bayesmodels.data.sample import largest_quota
 from bayesmodels.distributions.transformed import with_dummies
 from bayesmodels.errors import progress
 from bayesmodels.numerics.arrays import EPSILON, Array
@@ -46,9 +46,7 @@ class Validation:
         copies = rows.frequencies
         if groups is None:
             folds = _deal(keys[kept], rows.codes)
-            count = design.statistics.count
-            variances = design.statistics.squares / count[:, None]
-            copies = copies_to_leave_out(replace(rows, values=design.filled), count, variances)
+            copies = design.copies()
         else:
             folds = _deal_groups(keys[kept], rows.codes, groups[kept])
         # A fold must leave a whole row of each class behind.

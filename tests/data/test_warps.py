@@ -82,6 +82,7 @@ def test_the_thresholds_of_one_warped_feature():
             "no log",
         ),
         (lambda: gaussian(warp="auto").partial_fit(X, y), "give a fixed warp"),
+        (lambda: gaussian(warp={0: (0, [1, 2])}).fit(X, y), "knee must be a number"),
         (lambda: gaussian(warp="sqrt").fit(X, y), "warp must be"),
         (lambda: gaussian(warp={"lab": (0, 0)}).fit(X, y), "knee must be"),
         (lambda: gaussian(warp={"lob": "log"}).fit(X, y), "warp names 'lob'"),

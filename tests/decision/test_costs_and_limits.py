@@ -134,3 +134,8 @@ def test_a_share_is_rounded_down_and_a_slack_limit_changes_nothing():
     slack = CLF.decide(X, TRIAGE, limits={"refer": 60})
     assert slack.drop_vars("shadow_price").identical(CLF.decide(X, TRIAGE))
     assert not slack["shadow_price"].any()
+
+
+def test_losses_that_differ_in_the_sign_of_zero_are_equal():
+    names = {"actions": ["treat", "wait"], "classes": ["ill", "well"]}
+    assert bm.Loss([[-0.0, 1], [2, -0.0]], **names) == bm.Loss([[0, 1], [2, 0]], **names)

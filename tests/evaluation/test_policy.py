@@ -319,7 +319,8 @@ def test_a_costly_mistake_that_was_not_seen_stays_in_the_interval():
     table = bm.Policy(KNOWN, loss).audit([[4.0]] * 20 + [[-3.0]] * 20, ["ill"] * 20 + ["well"] * 20)
     value, low, high, _ = table.loc["loss"].iloc[0]
     assert value == low == 0
-    assert high == pytest.approx(50 * stats.beta(0.5, 20).ppf(0.97), rel=0.25)  # 5 of its errors
+    # The model was given a prevalence of 0.3, so a share of misses costs 30 times that share.
+    assert high == pytest.approx(30 * stats.beta(0.5, 20).ppf(0.97), rel=0.25)  # 5 of its errors
 
 
 def test_an_action_that_no_case_wants_leaves_a_bound_as_it_is():
@@ -339,3 +340,13 @@ def test_labels_are_checked_against_the_index_of_a_series():
     assert policy.audit(shuffled, labels[shuffled.index]).loc["loss", "value"].item() == 0
     with pytest.warns(bm.DataWarning):
         policy.audit(shuffled, labels)
+
+
+def test_an_audit_is_at_the_prevalence_that_the_model_was_given_in_any_way():
+    rare = {"ill": 0.05, "well": 0.95}
+    assigned = bm.DensityClassifier().fit(*patients(200, 0))
+    assigned.class_prior_ = rare
+    X, y = patients(300, 1)
+    for model in (assigned, bm.GaussianClassifier.from_parameters([1.5, 0], 1.0, rare)):
+        stated = bm.Policy(model, LOSS, class_prior=rare).audit(X, y)
+        pd.testing.assert_frame_equal(bm.Policy(model, LOSS).audit(X, y), stated)

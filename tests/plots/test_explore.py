@@ -109,6 +109,18 @@ def test_with_no_rows_there_is_a_posterior_but_no_mle(explorer):
     assert explorer.axes[0].images[0].get_visible()
 
 
+def test_a_button_draws_new_rows_from_the_truth(explorer):
+    press(explorer, "clear")
+    for _ in range(10):
+        press(explorer, "draw")
+    X, y = explorer.problem.X, explorer.problem.y
+    assert len(X.drop_duplicates()) == 120
+    # No true variance is above 1.5, and each class has 60 rows.
+    means = X.groupby(y).mean().loc[["well", "ill"]]
+    np.testing.assert_allclose(means, [[-1, -0.5], [1.2, 0.8]], atol=4 * np.sqrt(1.5 / 60))
+    assert "draw" not in plots.explore(X, y, show=False).controls
+
+
 def test_it_starts_from_a_users_table_and_outlives_its_name():
     values, codes = make((20, 10), 3)
     X = pd.DataFrame(1e6 * values, columns=["$a^^b$", "b", "c"]).assign(site=["x", "y"] * 15)
@@ -130,6 +142,8 @@ def test_what_it_cannot_show_is_explained():
         plots.explore(*make((5, 5, 5), 2))
     with pytest.raises(bm.InputError, match="features="):
         plots.explore(*make((5, 5), 3))
+    with pytest.warns(bm.DataWarning, match="ignored without X"):
+        plots.explore(positive="well", show=False)
     with pytest.warns(bm.BayesModelsWarning, match="ipympl"):
         plots.explore()
     plt.close("all")

@@ -258,3 +258,21 @@ def test_reliability_tells_small_forecasts_apart(bins):
     y = np.arange(1000) % 50 == 0
     ax = plots.reliability(y, pd.DataFrame({False: 1 - given, True: given}), bins=bins)
     np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.004, 0.02], [0.036, 0.02]])
+
+
+def test_a_map_of_a_very_wide_fit_is_refused_before_it_fills_the_memory():
+    X, y = np.random.default_rng(0).normal(size=(20, 40_000)), np.arange(20) % 2
+    wide = bm.GaussianClassifier(covariance="diagonal", method="mle").fit(X, y)
+    with pytest.raises(bm.InputError, match="fewer features"):
+        plots.decision_regions(wide, X, y, features=[7, 3])
+
+
+def test_a_picture_names_the_model_that_it_needs():
+    X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
+    neighbours = bm.NeighborClassifier().fit(X, y)
+    with pytest.raises(bm.InputError, match="needs a GaussianClassifier"):
+        plots.variance_posterior(neighbours)
+    with pytest.raises(bm.InputError, match="needs a fitted FisherDiscriminant"):
+        plots.fisher_and_pca(neighbours, X, y)
+    with pytest.raises(bm.InputError, match="needs labels"):
+        plots.fisher_and_pca(bm.FisherDiscriminant().fit(X, y), X, None)

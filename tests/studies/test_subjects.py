@@ -130,6 +130,7 @@ def test_compare_and_scikit_learn_fit_subjects_only_by_request():
         ({"groups": np.arange(len(CASE.y)) % 3}, "more than one class.*covariates="),
         ({"groups": np.arange(len(CASE.y))}, "one row"),
         ({"groups": np.where(CASE.groups == 0, None, CASE.groups)}, "groups is missing"),
+        ({"groups": pd.Series([[subject] for subject in CASE.groups])}, "not a list"),
         ({"X": CASE.X.assign(height=np.sin(CASE.groups))}, "'height' never vary within a subject"),
     ],
 )

@@ -44,7 +44,7 @@ class OwnCovariances:
             kappa = posterior.kappa[:, None] + extra
             dof = posterior.wishart_dof[:, None] + extra * shape.replicates(n_features)
             dof = dof + np.zeros(plan.n_draws)
-            leading = _leading_entries(dof, n_features // size, plan)
+            leading = _leading_entries(dof, shape.n_blocks(n_features), plan)
             log_det = shape.wishart_log_det(leading, dof, n_features, plan.rng)
             shift = plan.rng.standard_normal(leading.shape) / np.sqrt(kappa)[:, :, None]
             across = _chi_squared(size - 1, log_det.shape, plan.rng) / kappa

@@ -107,7 +107,7 @@ class Conjugate(ConjugateGaussians):
 
     @cached_property
     def _log_peak(self) -> Array:
-        n_blocks = self.n_features // self._block_size
+        n_blocks = self.shape.n_blocks(self.n_features)
         constant = n_blocks * t_normaliser(self.dof, self._block_size)
         return constant + (self.n_features * np.log(self.gain) - self.log_det) / 2
 
@@ -156,7 +156,7 @@ class NormalInverseWishart(Conjugate, kind="normal-inverse-Wishart"):
         return replace(self, means=self.means[:, features], scale=scale)
 
     def _members(self, k: int, count: int, rng: np.random.Generator) -> Array:
-        n_blocks = self.n_features // self._block_size
+        n_blocks = self.shape.n_blocks(self.n_features)
         mixing = self.gain[k] * rng.chisquare(for_class(self.dof, k), (n_blocks, count))
         noise = rng.standard_normal((self.n_features, count)) / np.sqrt(mixing)
         root = self.matrices.root(for_class(self.scale, k))

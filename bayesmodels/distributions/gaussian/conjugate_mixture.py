@@ -159,7 +159,7 @@ class ConjugateMixture(Gaussians, kind="conjugate mixture"):
     def _members(self, k: int, count: int, rng: np.random.Generator) -> Array:
         drawn = k * self.dof.shape[1] + rng.integers(self.dof.shape[1], size=count)
         flat = self._flat
-        n_blocks = self.n_features // self.shape.block_size(self.n_features)
+        n_blocks = self.shape.n_blocks(self.n_features)
         mixing = flat.gain[drawn] * rng.chisquare(flat.dof[drawn], (n_blocks, count))
         noise = rng.standard_normal((self.n_features, count)) / np.sqrt(mixing)
         root = self.matrices.root(flat.scale[drawn])

@@ -148,7 +148,7 @@ class ParameterDraws(Gaussians, kind="draws"):
         """
         matrices = self.matrices
         centre = matrices.apply(self.whitener, (self.mean - self.means)[..., None])
-        precision = matrices.gram(matrices.transpose(self._relative_whiteners))
+        precision = matrices.precision(self._relative_whiteners)
         linear = matrices.apply(precision, centre)[..., 0]
         quadratic = matrices.quadratic_coefficients(precision)
         quadratic = np.broadcast_to(quadratic, (*linear.shape[:2], quadratic.shape[2]))

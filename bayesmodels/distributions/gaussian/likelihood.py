@@ -59,7 +59,7 @@ class Likelihood(Record, kind="likelihood"):
     tally: Tally
     used: Array
     needs_rows: bool = False
-    had_gaps: bool = False  # if only in columns that are not used
+    had_gaps: bool = False  # even if they were only in columns that are not used
     rows: LabelledRows | None = None
     regression: Regression | None = None
     study: Study | None = None

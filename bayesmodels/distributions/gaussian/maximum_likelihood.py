@@ -74,7 +74,7 @@ def why_no_mle(
     if (count < needed).any():
         short = [f"{n:g} in {owner}" for owner, n in zip(owners, count, strict=True) if n < needed]
         return f"{model} needs at least {needed} rows, but there are {', '.join(short[:10])}."
-    varying = exceeds_rounding(statistics.squares / statistics.count[:, None], statistics.mean)
+    varying = exceeds_rounding(statistics.variances, statistics.mean)
     scatters = group_sums(statistics.scatter, shared)
     varies = group_sums(varying, shared) > 0
     for owner, scatter, mask in zip(owners, scatters, varies, strict=True):

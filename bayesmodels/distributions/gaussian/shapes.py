@@ -38,6 +38,10 @@ class Shape(Record, ABC):
         """Return the number of features in each block."""
         return n_features if self.one_block else 1
 
+    def n_blocks(self, n_features: int) -> int:
+        """Return the number of blocks."""
+        return n_features // self.block_size(n_features)
+
     def replicates(self, n_features: int) -> int:
         """Return the degrees of freedom that one row gives to each factor."""
         return n_features if self.one_variance else 1

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import gammaln
 
 from bayesmodels.errors import InputError
-from bayesmodels.numerics.arrays import Array, safe_log
+from bayesmodels.numerics.arrays import LOG_2PI, Array, safe_log
 from bayesmodels.storage.records import Record
 
 _CHECK_DRAWS = 40_000
@@ -45,7 +45,7 @@ class Gaussian(Kernel, kind="gaussian kernel"):
     @property
     def log_peak(self) -> float:
         """The log density at zero."""
-        return -self.size / 2 * float(np.log(2 * np.pi))
+        return -self.size / 2 * LOG_2PI
 
     def logs(self, cases: Array, points: Array) -> Array:
         logs = cdist(cases, points, "sqeuclidean")

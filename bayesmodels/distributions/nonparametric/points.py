@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.sample import copies_to_leave_out, distinct_rows, resolution
+from bayesmodels.data.copies import copies_to_leave_out, distinct_rows, resolution
 from bayesmodels.data.statistics import class_statistics, exceeds_rounding
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.errors import InputError

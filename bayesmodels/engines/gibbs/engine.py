@@ -14,7 +14,8 @@ from bayesmodels.distributions.gaussian.conjugate_mixture import ConjugateMixtur
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.maximum_likelihood import maximum_likelihood
 from bayesmodels.engines import convergence
-from bayesmodels.engines.exact import ExactEngine, Sampling, Solution, Trace, why_no_closed_form
+from bayesmodels.engines.base import Sampling, Solution, Trace
+from bayesmodels.engines.exact import ExactEngine, why_no_closed_form
 from bayesmodels.engines.gibbs.gaps import CorrelatedGaps, Gaps, IndependentGaps
 from bayesmodels.engines.gibbs.steps import augment, expectation_maximisation
 from bayesmodels.errors import FitError, listing, progress

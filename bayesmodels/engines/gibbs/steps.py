@@ -60,7 +60,7 @@ def expectation_maximisation(gaps: Gaps, start: PlugIn) -> PlugIn:
     found = start
     for _ in range(_MOST_EM_STEPS):
         try:
-            precision = matrices.gram(matrices.transpose(found.whitener))
+            precision = matrices.precision(found.whitener)
         except np.linalg.LinAlgError:
             break
         filled = gaps.filled(found.means[:, None], precision[:, None], None)
@@ -86,7 +86,7 @@ def _for_each_chain(conjugate: NormalInverseWishart, chains: int) -> NormalInver
 def _draw(posterior: NormalInverseWishart, rng: np.random.Generator) -> _Parameters:
     matrices = posterior.matrices
     mean, root = posterior.draw_means_and_roots(rng)
-    return _Parameters(mean, matrices.gram(matrices.transpose(matrices.inverse(root))))
+    return _Parameters(mean, matrices.precision(matrices.inverse(root)))
 
 
 def _redraw_unobserved(

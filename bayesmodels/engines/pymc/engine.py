@@ -15,7 +15,7 @@ from bayesmodels.distributions.gaussian.draws import Draws, check_covariance_dra
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines import convergence
-from bayesmodels.engines.exact import Engine, Sampling, Solution, Trace
+from bayesmodels.engines.base import Engine, Sampling, Solution, Trace
 from bayesmodels.engines.pymc import nuts
 from bayesmodels.engines.pymc.graphs import batched, graph_for, interpreted
 from bayesmodels.engines.pymc.optimiser import maximise

@@ -17,7 +17,7 @@ import pymc as pm
 import xarray as xr
 
 from bayesmodels import _compat
-from bayesmodels.engines.exact import Sampling
+from bayesmodels.engines.base import Sampling
 from bayesmodels.engines.pymc.graphs import graph_for, interpreted
 from bayesmodels.errors import FitError, InputError, is_interactive
 from bayesmodels.models.specification import Specification

@@ -7,7 +7,8 @@ from bayesmodels.data.arguments import check_size
 from bayesmodels.distributions.gaussian.draws import ParameterDraws, check_covariance_draws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
-from bayesmodels.engines.exact import Engine, Sampling, Solution, why_no_closed_form
+from bayesmodels.engines.base import Engine, Sampling, Solution
+from bayesmodels.engines.exact import why_no_closed_form
 from bayesmodels.engines.gibbs.engine import checked_solution, steps_per_draw
 from bayesmodels.engines.study.maximum import maximise
 from bayesmodels.engines.study.sampler import Sampler

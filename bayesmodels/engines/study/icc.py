@@ -60,7 +60,7 @@ class IccStep:
         self.scatters = scatters
         self.dof = dof
         self._whitener = self.matrices.whitener(scale)
-        precision = self.matrices.gram(self.matrices.transpose(self._whitener))
+        precision = self.matrices.precision(self._whitener)
         self._trace_terms = precision * prior_scale
 
     def move(
