@@ -3,6 +3,12 @@
 #
 # A blood test reads 6.2. Is the patient ill, and should we treat them? Four rules answer this, and
 # they do not agree. In this lesson the classes are known exactly, so nothing has to be learned yet.
+#
+# By the end, you will be able to:
+#
+# - turn a prior and a likelihood into a posterior with Bayes' theorem;
+# - say what each of four decision rules uses, and where it puts its threshold;
+# - tell the errors that a better threshold removes from those that it cannot.
 
 # %%
 import matplotlib.pyplot as plt
@@ -96,8 +102,9 @@ thresholds = {
 }
 x = pd.Index(np.linspace(0, 11, 1101), name="test reading")
 densities = np.exp(truth.explain(x.to_frame())["log_likelihood"].to_pandas().set_axis(x))
-colours = {"ill": "#0072B2", "well": "#D55E00"}
 
+# %% tags=["plot"]
+colours = {"ill": "#0072B2", "well": "#D55E00"}
 ax = densities.plot(color=colours, figsize=(8, 3.6), ylabel="likelihood", ylim=(0, 0.36))
 for (rule, threshold), dashes in zip(thresholds.items(), (":", "-.", "--"), strict=True):
     ax.axvline(threshold, color="black", ls=dashes, lw=1, label=f"{rule}: {threshold:.2f}")
@@ -122,6 +129,7 @@ plt.show()
 least, by_ml = bm.bayes_risk(truth).value, bm.expected_risk(even, truth).value
 print(f"MAP errs on {least:.2%} of patients, and ML on {by_ml:.2%}.")
 
+# %% tags=["plot"]
 joints = densities * prior
 between = (x >= thresholds["ML"]) & (x <= thresholds["MAP"])
 ax = joints.plot(color=colours, figsize=(8, 3.6), ylabel="joint density", xlim=(3, 10))
@@ -136,22 +144,64 @@ plt.show()
 # %% [markdown]
 # *Figure 3. Moving the threshold to where the curves cross removes the green area. The grey area
 # is the Bayes error, which only a better test can reduce.*
+
+# %% [markdown]
+# ## Recap
 #
-# ## Exercise
+# - The posterior is the prior times the likelihood, divided by the evidence.
+# - ML, MAP and least risk all compare the likelihood ratio with a threshold. The prior and the
+#   costs only move that threshold.
+# - MAP makes the fewest errors, but the most probable class need not call for the best action.
+#
+# ## Exercises
+#
+# ### Exercise 1
 #
 # At what prevalence does MAP change its answer for a reading of 6.2?
-#
-# ### Solution
-#
+
+# %% [markdown] tags=["solution"]
 # MAP says "ill" when the likelihood ratio $r$ exceeds $(1 - \pi) / \pi$, where $\pi$ is the
 # prevalence. So its answer changes at $\pi = 1 / (1 + r)$.
 
-# %%
+# %% tags=["solution"]
 ratio = likelihood["ill"] / likelihood["well"]
 print(f"The ratio is {ratio:.2f}, so the answer changes at {1 / (1 + ratio):.3f}.")
 for share in (0.18, 0.20):
     answer = decision.map_rule(terms["log_likelihood"], {"ill": share, "well": 1 - share})
     print(f"At a prevalence of {share:.2f}, MAP says", *answer)
+
+# %% [markdown]
+# ### Exercise 2
+#
+# The test with three results is now used to screen a town in which 1 person in 1,000 is ill. The
+# chances $p(x \mid k)$ are those of the first table. What share of the people who read high are
+# ill?
+
+# %% tags=["solution"]
+town = tables["p(x | k)"].loc["high"] * pd.Series({"ill": 0.001, "well": 0.999})
+print(f"{town['ill'] / town.sum():.1%}")
+
+# %% [markdown] tags=["solution"]
+# The share falls from 65% to under 2%, although the test is the same. A likelihood can be carried
+# from the clinic to the town, but a posterior cannot.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# A new machine halves the standard deviation of the reading to 0.6, with the same means and the
+# prevalence of 0.1. Find the Bayes error, and the thresholds of ML and MAP. Why does only one of
+# them move?
+
+# %% tags=["solution"]
+for name, shares in {"ML": "uniform", "MAP": prior}.items():
+    sharper = bm.GaussianClassifier.from_parameters(means, 0.6**2, shares)
+    print(f"{name}'s threshold is {bm.decision_regions(sharper)['high'].iloc[0]:.2f}.")
+print(f"The Bayes error is {bm.bayes_risk(sharper).value:.2%}.")
+
+# %% [markdown] tags=["solution"]
+# ML's threshold is the midpoint of the means, whatever the spread. MAP's lies $\sigma^2 \log 9 / 3$
+# above it, where 9 is the prior odds and 3 the gap between the means. So the better the test, the
+# less the prior matters.
 
 # %% [markdown]
 # ## Further reading

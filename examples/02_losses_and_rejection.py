@@ -4,6 +4,12 @@
 # When is a second opinion worth its price? Missing an illness costs 10, and treating a well patient
 # costs 2. Referring the patient to an expert costs 0.6, whatever the truth. One patient in five is
 # ill.
+#
+# By the end, you will be able to:
+#
+# - write the costs of a problem as a loss, and find each action's conditional risk;
+# - treat a second opinion as one more action;
+# - say when that action is worth its price.
 
 # %%
 import matplotlib.pyplot as plt
@@ -38,6 +44,7 @@ print(three_actions.to_frame())
 x = pd.Index(np.linspace(2, 8, 400), name="test reading")
 risk = truth.decide(x.to_frame(), three_actions)["risk"].to_pandas().set_axis(x)
 
+# %% tags=["plot"]
 colours = {"treat": "#0072B2", "discharge": "#D55E00", "refer": "#777777"}
 ax = risk.plot(color=colours, figsize=(8, 3.8), ylabel="conditional risk", ylim=(0, 3))
 ax.fill_between(x, risk.min(axis=1), color="black", alpha=0.1, label="least risk")
@@ -88,21 +95,70 @@ plt.show()
 # %% [markdown]
 # *Figure 3. The loss on the patients who are kept falls as the most doubtful are referred. The
 # model is the truth here, so it loses what it expects to.*
+
+# %% [markdown]
+# ## Recap
 #
-# ## Exercise
+# - The best action has the least conditional risk, which is its loss averaged over the posterior.
+# - With two actions, the costs and the prior reduce to one threshold on the likelihood ratio.
+# - Rejection needs no rule of its own. It wins wherever every other action is riskier than its
+#   price.
+#
+# ## Exercises
+#
+# ### Exercise 1
 #
 # How dear must a referral be for it never to be the best action?
-#
-# ### Solution
-#
-# Write $p$ for the probability of illness. The lesser of $10 p$ and $2 (1 - p)$ is greatest where
-# they are equal, at $p = 1/6$. There the risk is $10/6 \approx 1.67$, so a referral that costs
-# more is never best.
 
-# %%
+# %% [markdown] tags=["solution"]
+# Write $p$ for the probability of illness. The lesser of $10 p$ and $2 (1 - p)$ is greatest where
+# they are equal, at $p = 1/6$. There the risk is $10/6 \approx 1.67$, so a referral that costs more
+# is never best.
+
+# %% tags=["solution"]
 for price in (1.66, 1.67):
     regions = bm.decision_regions(truth, two_actions.with_reject(price, name="refer"))
     print(f"At a price of {price}, the actions are", regions["action"].tolist())
+
+# %% [markdown]
+# ### Exercise 2
+#
+# A colleague points out that an ill patient costs 5 more than `three_actions` says, whatever we do.
+# Add that to the loss. What happens to the thresholds, and to the Bayes risk?
+
+# %% tags=["solution"]
+dearer = bm.Loss(
+    {
+        "treat": {"ill": 5, "well": 2},
+        "discharge": {"ill": 15, "well": 0},
+        "refer": {"ill": 5.6, "well": 0.6},
+    }
+)
+print(bm.decision_regions(truth, dearer).round(2).to_string(index=False))
+print(f"The risk is {bm.bayes_risk(truth, dearer).value:.3f}.")
+
+# %% [markdown] tags=["solution"]
+# Every action's risk rises by the same $5\, p(\text{ill} \mid x)$, so no decision changes. The
+# Bayes risk rises by 5 times the prevalence, which is 1. Only the differences between actions
+# matter.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# The expert is not perfect. Suppose that they discharge 10% of the ill patients whom they see and
+# treat 10% of the well, at the usual costs, and still charge 0.6. Which readings should be referred
+# now?
+
+# %% [markdown] tags=["solution"]
+# A referral now costs $0.6 + 0.1 \times 10$ for an ill patient, and $0.6 + 0.1 \times 2$ for a well
+# one.
+
+# %% tags=["solution"]
+fallible = two_actions.with_reject({"ill": 1.6, "well": 0.8}, name="refer")
+print(bm.decision_regions(truth, fallible).round(2).to_string(index=False))
+
+# %% [markdown] tags=["solution"]
+# The zone shrinks from both sides, but it does not vanish.
 
 # %% [markdown]
 # ## Further reading

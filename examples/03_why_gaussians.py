@@ -3,6 +3,12 @@
 #
 # A decision needs a density $p(x \mid k)$ for each class. Why start with the Gaussian, and how many
 # parameters should it have?
+#
+# By the end, you will be able to:
+#
+# - say why many measurements are nearly Gaussian, and when their logs are;
+# - count the parameters of a spherical, a diagonal and a full covariance;
+# - choose among them for the number of rows that you have.
 
 # %%
 import matplotlib.pyplot as plt
@@ -23,7 +29,7 @@ rng = np.random.default_rng(SEED)
 # Gaussian, whatever their shapes, so long as their variances are finite and none dominates. Here
 # each effect is uniform.
 
-# %%
+# %% tags=["plot"]
 figure, axes = plt.subplots(1, 3, figsize=(10, 2.8), sharey=True, layout="constrained")
 x = np.linspace(-4, 4, 81)
 for ax, count in zip(axes, (1, 2, 12), strict=True):
@@ -57,6 +63,7 @@ truth = bm.GaussianClassifier.from_parameters(means, covariances, "uniform")
 X, y = truth.sample(150, random_state=SEED)
 print(f"The least possible error is {bm.bayes_risk(truth).value:.1%}.")
 
+# %% tags=["plot"]
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), sharey=True, layout="constrained")
 for ax, shape in zip(axes, ("spherical", "diagonal", "full"), strict=True):
     clf = bm.GaussianClassifier(covariance=shape, method="mle").fit(X, y)
@@ -73,18 +80,23 @@ plt.show()
 # The boundary is where the two log joint densities are equal, so it is quadratic in $x$. If the
 # classes *share* one covariance, the quadratic terms cancel and the boundary is a line. That is
 # linear discriminant analysis.
-#
-# ## Exercise
-#
-# More parameters need more rows. Which shape errs least with 4 rows in each class, and with 100?
-# Does `shared_covariance=True` help? Average over many training sets.
-#
-# ### Solution
-#
-# We draw the same number of rows from each class, since a full covariance of two features has no
-# maximum-likelihood estimate with fewer than three.
 
-# %%
+# %% [markdown]
+# ## Recap
+#
+# - A sum of many small effects is nearly Gaussian, and so is the log of a product.
+# - Gaussian classes have a quadratic boundary, which is a line if they share their covariance.
+# - A richer covariance can come closer to the truth, but it needs more rows to do so.
+#
+# ## Exercises
+#
+# ### Exercise 1
+#
+# More parameters need more rows. Draw training sets from `truth` with 4 rows in each class, and
+# with 100. Fit each of the three shapes by maximum likelihood, and also a full covariance with
+# `shared_covariance=True`. Which errs least at each size, on average over many training sets?
+
+# %% tags=["solution"]
 X_test, y_test = truth.sample(5_000, random_state=rng)
 models = {
     "spherical": {"covariance": "spherical"},
@@ -102,10 +114,46 @@ for size in [4] * 100 + [100] * 20:
 print("Mean error rate, by the rows in each class:")
 print(pd.DataFrame(errors).pivot_table("error", "model", "rows", sort=False).round(3))
 
-# %% [markdown]
+# %% [markdown] tags=["solution"]
 # With four rows, the shared covariance wins although it is wrong: it keeps the correlation, and
 # estimates three numbers in place of six. With 100 rows, the full model has caught up.
+
+# %% [markdown]
+# ### Exercise 2
 #
+# Multiply together 12 effects that are each uniform between 0.5 and 1.5, and repeat that 50,000
+# times. Use `stats.skew` to tell whether the product or its log is nearer to a Gaussian, whose skew
+# is 0.
+
+# %% tags=["solution"]
+product = rng.uniform(0.5, 1.5, (50_000, 12)).prod(axis=1)
+print(f"The product's skew is {stats.skew(product):.1f}.")
+print(f"Its log's skew is {stats.skew(np.log(product)):.1f}.")
+
+# %% [markdown] tags=["solution"]
+# The log is a sum, so it is nearly symmetric. For such a column, pass `warp="log"` to the
+# classifier.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Draw 150 rows from `truth`, and fit each of the three shapes by maximum likelihood. Then multiply
+# the first feature by 100, as a change of units would, and fit them again. For which shapes do the
+# predicted classes of those rows change?
+
+# %% tags=["solution"]
+X, y = truth.sample(150, random_state=SEED)
+rescaled = X * [100, 1]
+for shape in ("spherical", "diagonal", "full"):
+    clf = bm.GaussianClassifier(covariance=shape, method="mle")
+    changed = clf.fit(X, y).predict(X) != clf.fit(rescaled, y).predict(rescaled)
+    print(f"{shape:9} {changed.mean():.0%} of the predictions change")
+
+# %% [markdown] tags=["solution"]
+# Only the spherical model changes. It claims that all features vary equally, which can be true in
+# only one set of units.
+
+# %% [markdown]
 # ## Further reading
 #
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 2 on the Gaussian, and chapter 4 on

@@ -3,6 +3,12 @@
 #
 # We have weighed eight parts from a machine. What is the variance of their weight? The most natural
 # estimate is too small on average. This lesson shows why, and how much that matters.
+#
+# By the end, you will be able to:
+#
+# - derive the maximum-likelihood estimates of a Gaussian's mean and variance;
+# - explain their bias, and correct it;
+# - give an interval for a variance that holds the truth as often as it claims.
 
 # %%
 import matplotlib.pyplot as plt
@@ -24,8 +30,17 @@ weights = pd.DataFrame({"weight (g)": [49.1, 52.3, 50.8, 47.6, 51.9, 50.2, 53.4,
 #
 # $$L(\theta) = \prod_{i=1}^{n} \mathcal{N}(x_i \mid \mu, \sigma^2).$$
 #
-# The *maximum-likelihood estimate* (MLE) is where it peaks. Setting the derivatives of $\log L$ to
-# zero gives the sample mean $m$, and the sum of squares $S$ over $n$:
+# The *maximum-likelihood estimate* (MLE) is where it peaks. Its logarithm peaks at the same place,
+# and is easier to differentiate:
+#
+# $$\log L = -\frac{n}{2} \log (2 \pi \sigma^2) - \frac{1}{2 \sigma^2} \sum_i (x_i - \mu)^2,$$
+#
+# $$\frac{\partial \log L}{\partial \mu} = \frac{1}{\sigma^2} \sum_i (x_i - \mu), \qquad
+#   \frac{\partial \log L}{\partial \sigma^2}
+#   = -\frac{n}{2 \sigma^2} + \frac{1}{2 \sigma^4} \sum_i (x_i - \mu)^2.$$
+#
+# The first derivative is zero when $\mu$ is the sample mean $m$. Put that into the second, and it
+# is zero when $\sigma^2$ is the sum of squares $S$ over $n$:
 #
 # $$\hat\mu = m, \qquad \hat\sigma^2 = \frac{S}{n}, \qquad S = \sum_{i=1}^{n} (x_i - m)^2.$$
 #
@@ -37,6 +52,7 @@ for engine in ("exact", "pymc"):
     peak = mle.means_.item(), mle.covariances_.item()
     print(f"{engine:6} mean {peak[0]:.4f}, variance {peak[1]:.4f}")
 
+# %% tags=["plot"]
 mean, variance = np.meshgrid(np.linspace(48, 53, 200), np.linspace(0.3, 14, 200))
 log_l = sum(stats.norm.logpdf(x, mean, np.sqrt(variance)) for x in weights["weight (g)"])
 figure, ax = plt.subplots(figsize=(6.5, 3.8), layout="constrained")
@@ -84,47 +100,108 @@ print(study["mean"].unstack()[["mle", "unbiased"]].round(2))
 
 # %%
 posterior = bm.GaussianDensity(prior=bm.ReferencePrior(), random_state=SEED).fit(weights)
-columns = ["mle", "unbiased", "mean", "hdi_low", "hdi_high"]
+columns = ["mle", "unbiased", "mean", "mcse_mean", "hdi_low", "hdi_high"]
 print(posterior.summary().loc["variance", columns].round(2))
+squares = 8 * weights["weight (g)"].var(ddof=0)
+print(f"The formula for the mean gives {squares / (8 - 3):.2f}.")
 plots.variance_posterior(posterior)
 plt.show()
 
 # %% [markdown]
 # *Figure 2. The correction for bias is small beside the width of the posterior.*
 #
+# The summary's mean differs a little from the formula's, because it is the mean of 4,000 random
+# draws. `mcse_mean` is the size of that *Monte Carlo error*.
+#
 # ## Which intervals cover?
 #
-# An interval of 94% should hold the truth in 94% of samples. An estimate plus or minus 1.88
-# standard errors does not, because the estimate's distribution is skewed. The classical chi-squared
-# interval does, and it is the very same as the posterior's *equal-tailed* interval, which leaves 3%
-# on each side.
+# An interval of 94% should hold the truth in 94% of samples, which is called its *coverage*. We
+# test three kinds on samples of eight. The *Wald* interval is an estimate plus or minus 1.88
+# standard errors. The posterior's *equal-tailed* interval leaves 3% on each side, and is the very
+# same as the classical chi-squared interval. The third is the HDI. Each end of each interval is a
+# fixed multiple of $S$.
 
 # %%
-print("With 5 rows:")
-print(study.loc[5, ["mean", "mse", "coverage", "chi_squared_coverage"]].round(2))
-plots.bias_study(study)
+wald = 1 + stats.norm.ppf([0.03, 0.97]) * np.sqrt(2 / 7)
+multiples = {
+    "Wald, about the MLE": wald / 8,
+    "Wald, about the unbiased estimate": wald / 7,
+    "equal-tailed, or chi-squared": 1 / stats.chi2.ppf([0.97, 0.03], 7),
+    "HDI": posterior.summary().loc["variance", ["hdi_low", "hdi_high"]].iloc[0] / squares,
+}
+many_squares = 8 * np.random.default_rng(SEED).normal(size=(20_000, 8)).var(axis=1)
+for name, (low, high) in multiples.items():
+    covered = (low * many_squares <= 1) & (high * many_squares >= 1)
+    print(f"{name:34} covers {covered.mean():.0%}")
+
+# %% [markdown]
+# Wald's intervals fail because they are symmetric, where the estimate's distribution is skewed.
+# Both of the posterior's intervals cover as they state.
+
+# %%
+plots.bias_study(study.query("estimator in ['mle', 'unbiased']"))
 plt.show()
 
 # %% [markdown]
-# *Figure 3. No estimate is best at everything. The unbiased one is right on average (left), but the
-# MLE has a smaller squared error (middle). Only the exact intervals cover as stated (right).*
+# *Figure 3. The unbiased estimate is right on average (left), but the MLE has a smaller squared
+# error (middle). On the right, the lines are Wald's intervals about each estimate, which cover too
+# seldom, and the rings are the chi-squared interval.*
+
+# %% [markdown]
+# ## Recap
 #
-# ## Exercise
+# - The MLE of a variance is $S / n$. It runs low by the factor $(n - 1) / n$, because the mean was
+#   fitted to the same rows.
+# - With few rows, that bias is small beside the uncertainty, so an interval matters more than the
+#   correction.
+# - The posterior needs no correction, and its intervals cover where Wald's do not.
 #
-# Which divisor $c$ gives $S / c$ the least mean squared error? Use the facts that $S$ has mean
-# $(n - 1) \sigma^2$ and variance $2 (n - 1) \sigma^4$.
+# ## Exercises
 #
-# ### Solution
+# ### Exercise 1
 #
+# Which divisor $c$ gives $S / c$ the least mean squared error? Use the facts that $S$ has mean $(n
+# - 1) \sigma^2$ and variance $2 (n - 1) \sigma^4$.
+
+# %% [markdown] tags=["solution"]
 # The mean squared error is the variance plus the squared bias:
 #
 # $$\frac{2 (n - 1) + (n - 1 - c)^2}{c^2}\, \sigma^4.$$
 #
 # Its derivative is zero at $c = n + 1$, where the error is $2 \sigma^4 / (n + 1)$.
 
-# %%
+# %% tags=["solution"]
 errors = study["mse"].unstack().loc[[5, 10, 50], ["unbiased", "mle", "least_mse"]]
 print(errors.assign(theory=2 / (errors.index + 1)).round(3))
+
+# %% [markdown]
+# ### Exercise 2
+#
+# The estimate $s^2$ is unbiased for the variance. Is its square root unbiased for the standard
+# deviation? Simulate samples of five from a Gaussian whose standard deviation is 1.
+
+# %% tags=["solution"]
+s = np.random.default_rng(SEED).normal(size=(100_000, 5)).std(axis=1, ddof=1)
+print(f"The mean of s squared is {np.mean(s**2):.2f}, and that of s is {s.mean():.2f}.")
+
+# %% [markdown] tags=["solution"]
+# It is not, since the mean of a square root is below the square root of the mean. Being unbiased
+# does not survive a change of scale, whereas the MLE and an equal-tailed interval do.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# The machine is out of order if the variance of its parts exceeds 9. How probable is that, given
+# the eight weights? Use the draws in `posterior.posterior_["variance"]`, and check your answer with
+# the chi-squared distribution. What would the MLE alone have told you?
+
+# %% tags=["solution"]
+print(f"From the draws:   {(posterior.posterior_['variance'] > 9).mean():.2f}")
+print(f"From the formula: {stats.chi2.cdf(squares / 9, 7):.2f}")
+
+# %% [markdown] tags=["solution"]
+# The chance is about one in eight. The MLE is 3.4, which is far below 9, and so it hides a real
+# risk.
 
 # %% [markdown]
 # ## Further reading

@@ -3,6 +3,12 @@
 #
 # Bayes' theorem works on parameters just as it does on classes. This lesson follows one mean from
 # before the first row to a prediction of the next, and then watches a classifier learn.
+#
+# By the end, you will be able to:
+#
+# - update a conjugate prior by hand, and state its strength in rows;
+# - tell the posterior of a parameter from the predictive of a new case;
+# - fit a classifier that learns as its rows arrive.
 
 # %%
 from pathlib import Path
@@ -43,6 +49,7 @@ beliefs = pd.DataFrame(
     pd.Index(sizes, name="bags"),
 )
 
+# %% tags=["plot"]
 x = np.linspace(42, 60, 400)
 figure, ax = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
 for n, (mean, sd) in beliefs.iterrows():
@@ -66,6 +73,7 @@ plt.show()
 beliefs["sd of the next bag"] = np.hypot(sigma, beliefs["sd of the mean"])
 print(beliefs.round(2))
 
+# %% tags=["plot"]
 figure, ax = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
 for n, (mean, _, sd) in beliefs.iterrows():
     ax.plot(x, stats.norm.pdf(x, mean, sd), color=sizes[n], label=f"n = {n}")
@@ -110,7 +118,7 @@ for n in (0, 8, 256):
     print(f"After {n:3} rows the true risk is {risk:.3f}.")
 print(f"The least possible risk is {bm.bayes_risk(truth, loss).value:.3f}.")
 
-# %%
+# %% tags=["plot"]
 figure, ax = plt.subplots(figsize=(7.5, 4.2))
 figure.subplots_adjust(left=0.09, right=0.76, bottom=0.12)
 
@@ -138,7 +146,7 @@ animation  # noqa: B018 (a notebook shows it with a player)
 #
 # `bm.plots.explore()` opens the same problem in a window, where you click to add rows and drag the
 # costs. In a notebook, install `ipympl` and run `%matplotlib widget` first. Remove all the rows,
-# add three to each class, and switch between the posterior and the MLE.
+# draw some from the truth, and switch between the posterior and the MLE.
 
 # %%
 explorer = plots.explore(show=False)
@@ -146,22 +154,64 @@ plt.show()
 
 # %% [markdown]
 # *Figure 4. The explorer. On this page it is a still picture.*
+
+# %% [markdown]
+# ## Recap
 #
-# ## Exercise
+# - A conjugate prior acts as so many imaginary rows, and real rows outweigh it in time.
+# - The posterior of a mean narrows without limit. The predictive narrows only to the true spread.
+# - A proper prior lets a model decide, and decline to decide, before it has any rows.
+#
+# ## Exercises
+#
+# ### Exercise 1
 #
 # An engineer is sure that the mean is 50, as if from $\kappa = 30$ bags. If the bags average 53,
 # how many does it take to bring the posterior's mean within half a gram of that?
-#
-# ### Solution
-#
+
+# %% [markdown] tags=["solution"]
 # The posterior's mean falls short by $3 \kappa / (\kappa + n)$, which is 0.5 at $n = 5 \kappa$. So
 # the engineer needs 150 bags, where we needed 5. A prior's strength is counted in rows, and it
 # takes rows to overrule it.
 
-# %%
+# %% tags=["solution"]
 firm = bm.ConjugatePrior(mean=m_0, mean_strength=30, covariance=sigma**2, strength=1e6)
 more_bags = np.linspace(50, 56, 150)[:, None]
 print(f"After 150 bags: {bm.GaussianDensity(prior=firm).fit(more_bags).means_.item():.2f}")
+
+# %% [markdown]
+# ### Exercise 2
+#
+# After all 12 bags, what is the probability that the machine's mean is below 51 grams? What is the
+# probability that the next bag is? Use the table `beliefs`.
+
+# %% tags=["solution"]
+last = beliefs.loc[12]
+for spread in ("sd of the mean", "sd of the next bag"):
+    print(f"With the {spread}: {stats.norm.cdf(51, last['mean'], last[spread]):.4f}")
+
+# %% [markdown] tags=["solution"]
+# We are all but sure of the mean, and yet about one bag in six will be that light. A promise about
+# bags needs the predictive.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Yesterday's posterior is today's prior. Update the lesson's prior by hand with the first six bags.
+# Then take the result as a new $m_0$ and $\kappa$, and update it with the last six. Do you get the
+# posterior of all twelve?
+
+# %% tags=["solution"]
+centre, strength = m_0, kappa
+for batch in (bags[:6], bags[6:]):
+    centre = (strength * centre + batch.sum()) / (strength + len(batch))
+    strength += len(batch)
+print(f"In two steps: {centre:.3f} +- {sigma / np.sqrt(strength):.3f}")
+print("At once:      {:.3f} +- {:.3f}".format(*beliefs.loc[12]))
+
+# %% [markdown] tags=["solution"]
+# They are equal, because the posterior depends on the rows only through their count and their sum.
+# That is how `partial_fit` can forget the rows.
 
 # %% [markdown]
 # ## Further reading

@@ -4,6 +4,12 @@
 # The MLE acts as if its estimates were true, while the posterior weighs every plausible value. Does
 # that lead to better decisions? We first use the reference prior, which has no settings and borrows
 # nothing. The gain is then from averaging, which widens each class for what its rows leave unknown.
+#
+# By the end, you will be able to:
+#
+# - say how averaging over the parameters changes a density and a decision;
+# - test whether a model loses what it expects to;
+# - tell the gain from averaging apart from the gain from a prior.
 
 # %%
 import matplotlib.pyplot as plt
@@ -11,6 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.datasets import load_wine
+from sklearn.model_selection import StratifiedShuffleSplit
 
 import bayesmodels as bm
 from bayesmodels import plots
@@ -36,6 +43,7 @@ x = np.linspace(-5, 5, 400)
 plug_in = bm.GaussianDensity(method="mle").fit(rows)
 averaged = bm.GaussianDensity(prior=reference).fit(rows)
 
+# %% tags=["plot"]
 figure, ax = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
 ax.plot(x, np.exp(plug_in.score_samples(x[:, None])), color="#0072B2", label="MLE: Gaussian")
 ax.plot(x, np.exp(averaged.score_samples(x[:, None])), color="#D55E00", label="averaged: Student-t")
@@ -44,6 +52,12 @@ ax.set(xlabel="x", ylabel="density of a new case")
 ax.legend(frameon=False)
 plt.show()
 
+# %% [markdown]
+# *Figure 1. The plug-in Gaussian is narrower than the Student-t, and has far thinner tails.*
+#
+# Which is right? We draw five rows and then a sixth, many times over.
+
+# %%
 samples = np.random.default_rng(SEED).normal(size=(100_000, 6))
 old, new = samples[:, :5], samples[:, 5]
 distance = np.abs(new - old.mean(axis=1)) / old.std(axis=1)
@@ -53,8 +67,7 @@ for name, limit in reach.items():
     print(f"A sixth row falls outside the {name}'s 99% range {outside:.1%} of the time.")
 
 # %% [markdown]
-# *Figure 1. The plug-in Gaussian has tails that are far too thin. What it calls a one-in-a-hundred
-# surprise happens one time in ten.*
+# What the MLE calls a one-in-a-hundred surprise happens one time in ten.
 #
 # ## Many boundaries fit a few rows
 #
@@ -95,36 +108,60 @@ result = bm.compare(X, y, loss, models=models, train_sizes=[20, 40, 140], random
 losses = result.table[["expected_loss", "loss"]].set_axis(["expected", "realised"], axis=1)
 print(losses.round(3))
 
-at_20 = losses.xs(20, level="train_size")
-at_20.plot.bar(rot=0, color=["#BBBBBB", "#222222"], xlabel="", ylabel="mean loss", figsize=(7, 3.4))
+# %% tags=["plot"]
+figure, ax = plt.subplots(figsize=(6.5, 4.2), layout="constrained")
+for name, colour, marker in zip(models, ("#222222", "#009E73", "#CC79A7"), "os^", strict=True):
+    expected, realised = [], []
+    for train, test in StratifiedShuffleSplit(25, train_size=20, random_state=SEED).split(X, y):
+        clf = models[name].fit(X.iloc[train], y.iloc[train])
+        expected.append((1 - clf.predict_proba(X.iloc[test]).max(axis=1)).clip(max=0.15).mean())
+        realised.append(-bm.loss_scorer(loss)(clf, X.iloc[test], y.iloc[test]))
+    ax.scatter(expected, realised, color=colour, marker=marker, s=22, label=name)
+ax.axline((0, 0), slope=1, color="grey", ls="--", lw=1, label="as expected")
+ax.set(xlabel="expected loss", ylabel="realised loss", xlim=(0, 0.2), ylim=(0, None))
+ax.legend(frameon=False)
 plt.show()
 
 # %% [markdown]
-# *Figure 3. With 20 wines, the MLE loses many times what it expects. Averaging alone lowers the
-# realised loss, and brings the expected loss nearer to it.*
+# *Figure 3. Each point is one training set of 20 wines. The MLE always expects to lose almost
+# nothing, and loses the most. Averaging lowers the realised loss, and brings the expected loss
+# nearer to it.*
 #
 # ## Then add a prior
 #
 # The third model has the default prior, which lets each class borrow from the covariances of the
-# others. That is knowledge, and it buys a second gain.
+# others. That is knowledge, and it buys a second gain. Are the gains real, or the luck of these
+# splits? We take differences from the averaged model on the same splits, each with its 95%
+# interval.
 
 # %%
-plots.learning_curves(result)
+plots.differences(result, baseline="averaged")
 plt.show()
 
 # %% [markdown]
-# *Figure 4. Both gains fade as rows are added, since the posterior closes in on the MLE.*
-#
-# ## Exercise
-#
-# Is the posterior better for every training set? Try two classes that are seven standard deviations
-# apart, with four rows each, where rejecting costs only 0.01.
-#
-# ### Solution
-#
-# The classes are known here, so `expected_risk` gives each fit's true risk with no test set.
+# *Figure 4. With 20 wines, the MLE is clearly worse than the averaged model. The prior's further
+# gain is smaller, and is gone by 40 wines. With 140 the three agree, since the posterior has closed
+# in on the MLE.*
 
-# %%
+# %% [markdown]
+# ## Recap
+#
+# - Averaging over the parameters turns a Gaussian into a Student-t, whose tails allow for what few
+#   rows leave unknown.
+# - With few rows, the MLE expects far less loss than it suffers.
+# - Averaging and an informative prior are separate gains, and both fade as rows are added.
+#
+# ## Exercises
+#
+# ### Exercise 1
+#
+# Is the posterior better for every training set? Take two equally common classes of one feature,
+# with means 0 and 7 and a variance of 1. An error costs 1, and rejecting costs only 0.01. Draw 100
+# training sets with four rows in each class. Fit each by both methods, with `prior=reference` and
+# `shared_covariance=True`, and get the fit's true risk from `bm.expected_risk(clf, truth, loss)`.
+# How often does the MLE win, and which method has the lower mean risk?
+
+# %% tags=["solution"]
 truth = bm.GaussianClassifier.from_parameters([0, 7], 1.0, "uniform")
 cheap_reject = bm.Loss.zero_one([0, 1]).with_reject(0.01)
 labels = np.repeat([0, 1], 4)
@@ -140,13 +177,53 @@ risks = pd.DataFrame(
     {method: [true_risk(method, rows) for rows in training_sets] for method in ("mle", "posterior")}
 )
 print(f"The MLE has the lower risk for {(risks['mle'] < risks['posterior']).mean():.0%} of them.")
-print(risks.agg(["median", "max"]).round(4))
+print(risks.agg(["mean", "sem", "median", "max"]).round(4))
+
+# %% [markdown] tags=["solution"]
+# The MLE wins most of the time, and on average too. The Student-t's tails leave the posterior in
+# doubt, so it pays for rejections that the MLE gets away without. Averaging is best on average over
+# the problems that the prior allows, which promises nothing for one easy problem.
 
 # %% [markdown]
-# It is not. The Student-t's tails leave the posterior in doubt, so it usually pays for rejections
-# that the MLE gets away without. Averaging is best on average over the problems that the prior
-# allows, which promises nothing for one easy problem.
+# ### Exercise 2
 #
+# The MLE's variances are too small, so would correcting their bias be enough? Repeat the lesson's
+# `compare` at 20 wines, with the MLE, `method="unbiased"` and the averaged model.
+
+# %% tags=["solution"]
+rivals = {
+    "MLE": models["MLE"],
+    "unbiased": bm.GaussianClassifier(method="unbiased"),
+    "averaged": models["averaged"],
+}
+found = bm.compare(X, y, loss, models=rivals, train_sizes=[20], random_state=SEED)
+print(found.table[["expected_loss", "loss"]].round(3))
+
+# %% [markdown] tags=["solution"]
+# It barely helps. The trouble is not that the estimates are slightly too small, but that they are
+# very uncertain and are treated as known.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# `method="posterior_mean"` uses the default prior, but plugs in one estimate and does not average.
+# Compare it with the MLE and with the default model, at 20 wines. How much of the gain does the
+# prior give by itself, and what does averaging add?
+
+# %% tags=["solution"]
+rivals = {
+    "MLE": models["MLE"],
+    "prior alone": bm.GaussianClassifier(method="posterior_mean"),
+    "prior and averaging": bm.GaussianClassifier(),
+}
+found = bm.compare(X, y, loss, models=rivals, train_sizes=[20], random_state=SEED)
+print(found.table[["expected_loss", "loss"]].round(3))
+
+# %% [markdown] tags=["solution"]
+# The prior alone gives most of the gain, so the two gains overlap. Averaging then barely lowers the
+# loss, but it brings the expected loss nearer to the realised one.
+
+# %% [markdown]
 # ## Further reading
 #
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 2, on Student's t-distribution.

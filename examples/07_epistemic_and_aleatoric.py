@@ -4,6 +4,12 @@
 # Would more data settle this case? Doubt has two sources. *Aleatoric* doubt comes from overlap
 # between the classes, and stays however much we learn. *Epistemic* doubt is our ignorance of the
 # parameters, and goes with more rows.
+#
+# By the end, you will be able to:
+#
+# - split the doubt about a case into its two parts, and say what lowers each;
+# - explain why neither part detects an outlier;
+# - judge whether more rows are worth their price.
 
 # %%
 import matplotlib.pyplot as plt
@@ -41,22 +47,28 @@ def fit(size: int, seed: int) -> tuple[bm.GaussianClassifier, pd.DataFrame, np.n
 #   + \mathrm{E}_\theta\, \mathrm{KL}(p_\theta \,\|\, \bar p).$$
 #
 # The first is aleatoric: the doubt that we expect to be left with, if we were told $\theta$. The
-# second is epistemic: how far the plausible values of $\theta$ disagree, by the Kullback-Leibler
-# divergence. Both averages are over the posterior given the training rows and the new case's $x$.
+# second is epistemic: how far the plausible values of $\theta$ disagree. It uses the
+# *Kullback-Leibler divergence*, which is zero when two sets of probabilities are equal, and
+# positive otherwise:
+#
+# $$\mathrm{KL}(p \,\|\, q) = \sum_k p_k \log \frac{p_k}{q_k}.$$
+#
+# The epistemic part is also called the *mutual information* between the class and $\theta$, since
+# it is what either would tell us about the other. Both averages are over the posterior given the
+# training rows and the new case's $x$.
 
-# %%
+# %% tags=["plot"]
 figure, axes = plt.subplots(3, 3, figsize=(11, 8.5), layout="constrained")
 for row, size in zip(axes, (12, 60, 600), strict=True):
-    plots.uncertainty_maps(
-        *fit(size, SEED), xlim=(-5, 8), ylim=(-5, 6), vmax=[0.7, 0.7, 0.35], ax=row
-    )
+    plots.uncertainty_maps(*fit(size, SEED), xlim=(-5, 8), ylim=(-5, 6), vmax=np.log(2), ax=row)
     row[0].set_title(f"total, with {size} rows")
 plt.show()
 
 # %% [markdown]
-# *Figure 1. The two parts, at three training sizes. The epistemic part lies where rows are scarce,
-# and fades. The aleatoric part settles on the border between the classes. The epistemic maps have
-# a finer colour scale, on which black is 0.35 nats or more.*
+# *Figure 1. All nine maps share one scale, so in each row the second and third add up to the first.
+# The epistemic part lies where the plausible boundaries disagree, and it fades as rows are added.
+# It is not simply where rows are scarce: the empty right side is white, because every draw calls it
+# b. The aleatoric part settles on the border between the classes.*
 #
 # ## Only one part goes away
 #
@@ -97,33 +109,12 @@ report["typicality"] = [np.mean([clf.typicality(absurd) for clf in fits[size]]) 
 print(report.rename_axis("rows").round(3))
 
 # %% [markdown]
-# ## Exercise
-#
-# Does high epistemic doubt always mean that more rows are worth having? Pass a loss to
-# `uncertainty`, in which missing class b costs 100 and a false alarm costs 1. `epistemic_loss` is
-# what knowing the parameters would save, and `agreement` is the share of the draws that favour the
-# action taken. Look at a case on each side of the classes.
-#
-# ### Solution
-
-# %%
-loss = bm.Loss({"act": {"a": 1, "b": 0}, "wait": {"a": 0, "b": 100}})
-cases = pd.DataFrame([[2, 0.5], [-1, 0]], ["near b", "near a"], means.columns)
-columns = ["epistemic", "epistemic_loss", "agreement"]
-found = pd.concat(bm.to_frame(clf.uncertainty(cases, loss))[columns] for clf in fits[12])
-print(found.groupby(level=0).mean().round(3))
-
-# %% [markdown]
-# It does not. Near b the draws differ on the probability, but nearly all agree that we should act,
-# so more rows would save almost nothing. Near a, the question is whether the probability of b is
-# above or below one in a hundred, and that is worth learning. Doubt matters only where it can
-# change the action.
-#
 # ## What are more rows worth?
 #
-# The mean `epistemic_loss` of future cases is the most that any number of rows could save.
-# `value_of_rows` forecasts how much of it a given number would. Suppose that an error costs 1, a
-# labelled row costs 0.2, and the rule will decide 1,000 cases.
+# Given a loss, `uncertainty` also measures doubt in its units. A case's `epistemic_loss` is what
+# knowing the parameters would save. Its mean over future cases is the most that any number of rows
+# could save, and `value_of_rows` forecasts how much of that a given number would. Suppose that an
+# error costs 1, a labelled row costs 0.2, and the rule will decide 1,000 cases.
 
 # %%
 worth = fits[12][0].value_of_rows([5, 10, 20, 40, 80, 160, 320])
@@ -134,7 +125,81 @@ plt.show()
 # %% [markdown]
 # *Figure 3. The first rows are worth the most. The saving levels off below its ceiling while the
 # price keeps rising, so there is a best number of rows to buy, and some doubt is best kept.*
+
+# %% [markdown]
+# ## Recap
 #
+# - Aleatoric doubt is the overlap of the classes. Only a better measurement lowers it.
+# - Epistemic doubt is disagreement between plausible parameters. It falls as rows are added.
+# - Both parts take the model on trust, so check `typicality` for a case that may belong to no
+#   class.
+# - More rows are worth buying only where they could change an action.
+#
+# ## Exercises
+#
+# ### Exercise 1
+#
+# Does more epistemic doubt always mean that more rows are worth more? You can act or wait. Waiting
+# costs 100 if the case is of class b, acting costs 1 if it is of class a, and the right action is
+# free. Pass that loss to `uncertainty` for the cases (2, 0.5) and (-1, 0), and average over the ten
+# fits in `fits[12]`. Compare `epistemic` with `epistemic_loss`, and with `agreement`, which is the
+# probability that the action taken is the best.
+
+# %% tags=["solution"]
+loss = bm.Loss({"act": {"a": 1, "b": 0}, "wait": {"a": 0, "b": 100}})
+cases = pd.DataFrame([[2, 0.5], [-1, 0]], ["near b", "near a"], means.columns)
+columns = ["epistemic", "epistemic_loss", "agreement"]
+found = pd.concat(bm.to_frame(clf.uncertainty(cases, loss))[columns] for clf in fits[12])
+print(found.groupby(level=0).mean().round(3))
+
+# %% [markdown] tags=["solution"]
+# It does not. The case near b has the more epistemic doubt in nats. But all the draws agree that we
+# should act on it, so more rows would save nothing. Near a, the question is whether the probability
+# of b is above or below one in a hundred, and that is worth learning.
+#
+# A low `agreement` is no fault, and in a single fit it can be below a half. The best action need
+# not be the one that most draws favour, since a few draws in which waiting is very costly can
+# outweigh the many in which it would save a little.
+
+# %% [markdown]
+# ### Exercise 2
+#
+# Two posteriors each have two equally likely draws of a case's probability of b. In one they are
+# 0.5 and 0.5, and in the other 0.01 and 0.99. Find the total, aleatoric and epistemic doubt of each
+# from the formulas, without the library.
+
+
+# %% tags=["solution"]
+def entropy(p: np.ndarray) -> np.ndarray:
+    return -p * np.log(p) - (1 - p) * np.log(1 - p)
+
+
+for draws in np.array([[0.5, 0.5], [0.01, 0.99]]):
+    total, aleatoric = entropy(draws.mean()), entropy(draws).mean()
+    print(f"total {total:.2f} = aleatoric {aleatoric:.2f} + epistemic {total - aleatoric:.2f}")
+
+# %% [markdown] tags=["solution"]
+# Both predict a half, and so both call for the same action today. Only the second would gain from
+# more rows.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Which lowers the aleatoric doubt more: a hundred times the rows, or a second feature? Take the
+# mean over the cases in `new`, under `fits[60][0]` and `fits[6_000][0]`. Do it with both features,
+# and again with the first set to NaN, which makes the model ignore it.
+
+# %% tags=["solution"]
+for size in (60, 6_000):
+    for name, cases in {"one feature": new.assign(first=np.nan), "both": new}.items():
+        doubt = fits[size][0].uncertainty(cases)["aleatoric"].mean()
+        print(f"{size:5,} rows, {name:11} {doubt:.2f}")
+
+# %% [markdown] tags=["solution"]
+# The feature does. More rows change only our estimate of the overlap, and may move it either way.
+# What counts as aleatoric depends on what is measured.
+
+# %% [markdown]
 # ## Further reading
 #
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 1, on information theory.

@@ -63,7 +63,7 @@ columns = {
     "Hedges' g (95% CI)": effect.apply(g.format, axis=1),
 }
 table = pd.concat(columns, axis=1).unstack("label").swaplevel(axis=1).sort_index(axis=1)
-table.rename_axis(index="Test", columns=[None, None])
+print(table.rename_axis(index="Test", columns=[None, None]).to_string())
 
 # %% [markdown]
 # *Table 1. Each group's scores less those of the 145 controls, adjusted for age and sex. There are

@@ -1,17 +1,20 @@
 # %% [markdown]
-# # Treat, refer or discharge, from 24 biopsies
+# # Treat, refer or discharge, from 29 biopsies
+#
+# A small clinic has 29 biopsies whose diagnosis is known, and wants a rule for the patients who
+# come next. Discharging an ill patient costs 10, treating a well one costs 2, and referring anyone
+# to a specialist costs 0.5. The costs are illustrative. The biopsies are from the Wisconsin table
+# that comes with scikit-learn, whose other 540 rows will judge the rule.
 #
 # We fit the same two Gaussian classes twice in PyMC: by maximum likelihood (MLE), and as a full
-# posterior. With so few rows the two act differently, and only one knows how much it will lose.
+# posterior. Which should the clinic use, and why?
 
 # %%
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
-from sklearn.model_selection import train_test_split
 
 import bayesmodels as bm
 
@@ -19,91 +22,123 @@ pd.set_option("display.width", 120, "display.max_columns", 20, "display.precisio
 
 data = load_breast_cancer(as_frame=True)
 X = data.data[["mean radius", "mean texture", "mean smoothness"]]
-y = data.target.map({0: "malignant", 1: "benign"})
-X_train, new, y_train, truth = train_test_split(X, y, train_size=24, stratify=y, random_state=0)
+y = data.target.map({0: "ill", 1: "well"})
+known = X.index % 20 == 0
+X_train, y_train, new, truth = X[known], y[known], X[~known], y[~known]
 
-loss = bm.Loss(  # illustrative costs, not clinical ones
-    {
-        "treat": {"malignant": 0.0, "benign": 2.0},
-        "refer": {"malignant": 0.5, "benign": 0.5},
-        "discharge": {"malignant": 10.0, "benign": 0.0},
-    }
-)
+loss = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well": 0}})
+loss = loss.with_reject(0.5, name="refer")
 
 # %% [markdown]
-# ## What do 24 rows say of the classes?
+# ## What do 29 rows say of the classes?
+#
+# The measurements are positive and skewed, so we model their logs. The posterior has the
+# hierarchical prior, which learns how alike the two classes are. Before we read its results, we
+# check that the sampler worked.
 
 # %%
-# The measurements are positive and skewed, and their logs are close to Gaussian.
 mle = bm.GaussianClassifier(method="mle", engine="pymc", warp="log").fit(X_train, y_train)
-print("Means of the logs, by maximum likelihood")
-print(mle.summary().loc["mu", "mle"].unstack(), end="\n\n", flush=True)
-
-# %% [markdown]
-# The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). The posterior needs no
-# correction. Its prior learns how alike the classes are, so that its intervals cover as they state.
-
-# %%
 # The default 1,000 draws for each chain would be too few to judge the most outlying patient.
 posterior = bm.GaussianClassifier(
     prior=bm.HierarchicalPrior(), warp="log", draws=4_000, random_state=0
 ).fit(X_train, y_train)
-columns = ["mle", "unbiased", "mean", "hdi_low", "hdi_high", "ess_bulk", "r_hat"]
-print("Variances of the logs: the MLE, its bias correction, and ArviZ's summary of the posterior")
-print(posterior.summary().loc["variance", columns].round({"ess_bulk": 0}))
+print(f"The checks of the sampler:\n{posterior.diagnose()[['value', 'ok']]}")
+
+variances = posterior.summary().loc["variance", ["mle", "unbiased", "mean", "hdi_low", "hdi_high"]]
+print(f"\nThe variances of the logs:\n{variances}")
 
 # %% [markdown]
-# ## Where do the two act differently, and why?
+# Every check passes. The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). But
+# that correction is small beside the posterior's 94% interval, whose upper end is three to seven
+# times its lower. The MLE will act as if there were no such doubt.
 #
-# Aleatoric doubt is the overlap of the classes, and would stay with any number of rows. Epistemic
-# doubt is our ignorance of the parameters, which the MLE ignores.
+# ## Where do the two act differently?
 
-# %%
+# %% tags=["warns"]
 by_mle, by_posterior = (bm.to_frame(model.decide(new, loss)) for model in (mle, posterior))
 cases = pd.DataFrame(
     {
         "truth": truth,
         "mle": by_mle["decision"],
         "posterior": by_posterior["decision"],
-        "p_mle": by_mle["probability_malignant"],
-        "p_posterior": by_posterior["probability_malignant"],
+        "p_mle": by_mle["probability_ill"],
+        "p_posterior": by_posterior["probability_ill"],
     }
 ).join(bm.to_frame(posterior.uncertainty(new, loss))[["aleatoric", "epistemic"]])
-differ = cases[cases["mle"] != cases["posterior"]].sort_values("epistemic", ascending=False)
-print(f"\nThey act differently on {len(differ)} of {len(cases)} new patients.")
-print("The most and the least epistemic, with p(malignant) and the doubt in nats:")
-print(pd.concat([differ.head(3), differ.tail(3)]).round(3))
+counts = {name: pd.crosstab(cases[name], truth.rename("truth")) for name in ("mle", "posterior")}
+print(f"\nWhat each does with the new patients:\n{pd.concat(counts, axis=1)}")
+
+differ = cases[cases["mle"] != cases["posterior"]]
+shown = differ.sort_values(["truth", "epistemic"], ascending=[True, False]).groupby("truth").head(3)
+print(f"\nThey differ on {len(differ)}. Of those, each class's three with most epistemic doubt:")
+print(shown.round(3))
 
 # %% [markdown]
-# ## Does the expected loss come true?
-#
-# One training set can mislead, so we refit both models to 25 of them.
+# The MLE warns that it is overconfident, and the tables bear that out. It discharges 19 ill
+# patients, some of them with a probability of illness below 2%. The posterior discharges about 3,
+# at the price of many more referrals. In the patients shown, between a third and three quarters of
+# its doubt is *epistemic*, which means that it comes from having few rows. The rest is *aleatoric*,
+# and is the overlap of the classes.
 
-# %%
-# The MLE's closed form is the same answer, and averages over patients need fewer draws.
-quicker = {
-    "mle": clone(mle).set_params(engine="exact"),
-    "posterior": clone(posterior).set_params(draws=500),
-}
-comparison = bm.compare(X, y, loss, models=quicker, train_sizes=[24], random_state=0)
-print("\nMean loss on held-out patients, over 25 training sets")
-scores = comparison.table.droplevel("train_size")
-print(scores[["loss", "expected_loss", "log_loss"]])
-difference = comparison.differences.set_index("metric").loc["loss"]
-print("Posterior less MLE: {difference:.3f} +- {standard_error:.3f}".format(**difference))
-
-# %%
-figure, axes = plt.subplots(1, 3, figsize=(15, 4), layout="constrained")
-for ax, (name, model) in zip(axes, quicker.items(), strict=False):
-    shown = (X_train, y_train, loss)
-    bm.plots.decision_regions(model.fit(X_train, y_train), *shown, features=X.columns[:2], ax=ax)
-    ax.set_title(f"Actions under the {name.replace('mle', 'MLE')}")
-losses = scores[["expected_loss", "loss"]].set_axis(["expected", "realised"], axis=1)
-losses.plot.bar(ax=axes[2], rot=0, color=["#BBBBBB", "#222222"], title="Mean loss", xlabel="")
+# %% tags=["plot"]
+figure, ax = plt.subplots(figsize=(7, 4.6), layout="constrained")
+for (label, own), colour in zip(cases.groupby("truth"), ("#0072B2", "#D55E00"), strict=True):
+    chances = own[["p_mle", "p_posterior"]].clip(1e-6, 1 - 1e-6).to_numpy().T
+    ax.scatter(*chances, s=12, color=colour, alpha=0.7, lw=0, label=label)
+ax.axvspan(0.05, 0.75, color="grey", alpha=0.15, lw=0, label="referred")
+ax.axhspan(0.05, 0.75, color="grey", alpha=0.15, lw=0)
+ax.plot([1e-6, 1 - 1e-6], [1e-6, 1 - 1e-6], "k--", lw=1, label="equally sure")
+ax.set(xscale="logit", yscale="logit", xlabel="p(ill) by the MLE", ylabel="p(ill) by the posterior")
+ticks = {1e-5: "0.001%", 1e-2: "1%", 0.5: "50%", 0.99: "99%", 1 - 1e-5: "99.999%"}
+for axis in (ax.xaxis, ax.yaxis):
+    axis.set_ticks([*ticks], [*ticks.values()])
+ax.minorticks_off()
+ax.legend(frameon=False)
 Path("figures").mkdir(exist_ok=True)
 figure.savefig("figures/compare_decisions.png", dpi=150)
-print("\nSaved figures/compare_decisions.png")
 
 # %% [markdown]
-# *Figure 1. Where each model treats, refers and discharges, over two of the three features. The
-# bars set the loss that each expects beside the loss that it suffers.*
+# *Figure 1. Each point is a new patient, and those beyond one in a million are drawn at the edge. A
+# model discharges below its grey band, and treats above it. The two rank the patients much alike,
+# but the MLE is far surer at both ends.*
+#
+# ## Is it the prior or the averaging?
+#
+# One training set can mislead, so we now use 25 of them. The posterior also differs from the MLE in
+# two ways at once: it has a prior, and it averages over the parameters. To tell those apart, we add
+# a model with each alone.
+
+# %%
+hierarchy = {"prior": bm.HierarchicalPrior(), "warp": "log", "random_state": 0}
+models = {
+    "MLE": bm.GaussianClassifier(method="mle", warp="log"),  # the same answer, in closed form
+    "averaging alone": bm.GaussianClassifier(prior=bm.ReferencePrior(), warp="log"),
+    "prior alone": bm.GaussianClassifier(method="posterior_mean", **hierarchy),
+    "both": bm.GaussianClassifier(**hierarchy),
+}
+comparison = bm.compare(X, y, loss, models=models, train_sizes=[29], random_state=0)
+scores = comparison.table.droplevel("train_size")
+print(f"\nThe mean loss over 25 training sets:\n{scores[['expected_loss', 'loss']]}")
+gains = comparison.differences.query("baseline == 'MLE' and metric in ['loss', 'log_loss']")
+gains = gains.set_index(["metric", "model"]).sort_index()[["difference", "low", "high"]]
+print(f"\nEach model less the MLE, with 95% intervals:\n{gains.round(2)}")
+
+# %% [markdown]
+# Either the prior or the averaging gives most of the gain by itself, and the two together give a
+# little more. The MLE's loss varies so much between training sets that these gains are at the edge
+# of noise, but the gains in log loss, which judges the probabilities, are clear. Nothing here tells
+# the other three models apart.
+#
+# ## Conclusion
+
+# %%
+print("\nFor each patient, over the 25 training sets:")
+for name, model in {"The MLE": "MLE", "The posterior": "both"}.items():
+    expected, realised = scores.loc[model, ["expected_loss", "loss"]]
+    print(f"{name} promises a loss of {expected:.2f}, and delivers {realised:.2f}.")
+print("Referring everyone would cost 0.50.")
+
+# %% [markdown]
+# The clinic should use the posterior. It loses less, and it keeps its promise, so the clinic can
+# plan on the figure that it gives. The MLE looks better on paper only because it does not know how
+# little it has seen.

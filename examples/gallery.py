@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Gallery of plots
+# # The gallery's script
 #
 # This page draws every function in `bayesmodels.plots`. All but `explore` take `ax=` and return the
 # Axes that they drew on, so you can arrange and restyle them with matplotlib. The data are the
@@ -15,13 +15,11 @@ from bayesmodels import plots
 
 data = load_breast_cancer(as_frame=True)
 X = data.data[["mean radius", "mean texture", "mean smoothness"]]
-y = data.target.map({0: "malignant", 1: "benign"})
+y = data.target.map({0: "ill", 1: "well"})
 X_few, X_new, y_few, y_new = train_test_split(X, y, train_size=40, stratify=y, random_state=0)
 pair = ["mean radius", "mean texture"]
 
-costs = bm.Loss(
-    {"treat": {"malignant": 0, "benign": 2}, "discharge": {"malignant": 10, "benign": 0}}
-)
+costs = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well": 0}})
 loss = costs.with_reject(0.5, name="refer")
 clf = bm.GaussianClassifier(random_state=0).fit(X_few, y_few)
 mle = bm.GaussianClassifier(method="mle").fit(X_few, y_few)
@@ -30,55 +28,59 @@ mle = bm.GaussianClassifier(method="mle").fit(X_few, y_few)
 # ## Decisions
 #
 # ### `decision_regions`
-#
-# The shading shows the best action over two features. Any other features are integrated out.
 
 # %%
 plots.decision_regions(clf, X_few, y_few, loss, features=pair)
 plt.show()
 
 # %% [markdown]
-# ### `bayes_theorem`
+# *Figure. The shading is the best action over two features, with the third integrated out. Patients
+# with a small radius are discharged, those with a large one are treated, and the grey strip between
+# is referred.*
 #
-# Along one feature, the likelihoods become joint densities, then probabilities, and then actions.
+# ### `bayes_theorem`
 
 # %%
 plots.bayes_theorem(clf, loss, feature="mean radius")
 plt.show()
 
 # %% [markdown]
+# *Figure. Along one feature, the likelihoods become joint densities, then probabilities, and then
+# actions. A miss is dear, so only a radius below about 11 is discharged.*
+#
 # ### `reasons`
-#
-# Each of a case's values moves its odds, from the prior to the conclusion.
 
 # %%
-plots.reasons(clf.reasons(X_new.head(1), towards="malignant"))
+plots.reasons(clf.reasons(X_new.head(1), towards="ill"))
 plt.show()
 
 # %% [markdown]
+# *Figure. This patient's chance of illness starts at 38%. Their low smoothness halves it, and their
+# other two values cancel.*
+#
 # ### `explore`
-#
-# In a window or a live notebook, you can click to add rows and drag the costs.
 
 # %%
-explorer = plots.explore(X_few, y_few, features=pair, positive="malignant", show=False)
+explorer = plots.explore(X_few, y_few, features=pair, positive="ill", show=False)
 plt.show()
 
 # %% [markdown]
+# *Figure. In a window or a live notebook, you can click to add rows and drag the costs. Here it is
+# a still picture.*
+#
 # ## Uncertainty
 #
 # ### `uncertainty_maps`
-#
-# The total doubt is split into the overlap of the classes and our ignorance of their parameters.
 
 # %%
 plots.uncertainty_maps(clf, X_few, y_few, features=pair)
 plt.show()
 
 # %% [markdown]
-# ### `uncertainty_by_size`
+# *Figure. The doubt lies along the boundary. It is aleatoric where the classes' rows meet, and
+# epistemic above and below them. The third map has a finer scale.*
 #
-# More training rows remove only the epistemic part.
+# ### `uncertainty_by_size`
 
 # %%
 fits = {n: bm.GaussianClassifier(random_state=0).fit(X_new[:n], y_new[:n]) for n in (20, 100, 500)}
@@ -86,39 +88,43 @@ plots.uncertainty_by_size({n: fit.uncertainty(X_few) for n, fit in fits.items()}
 plt.show()
 
 # %% [markdown]
-# ### `value_of_rows`
+# *Figure. The epistemic part falls as rows are added. The aleatoric part does not: here it rises,
+# since the first 20 rows happened to overlap little.*
 #
-# What more labelled rows would save over the future cases is set against their price.
+# ### `value_of_rows`
 
 # %%
 plots.value_of_rows(clf.value_of_rows([10, 30, 100, 300], loss), price=1, cases=5000)
 plt.show()
 
 # %% [markdown]
-# ### `boundary_fan`
+# *Figure. At a price of 1 for each row and with 5,000 future cases, the best of the four offers is
+# 30 more rows. Beyond about 100, they cost more than they save.*
 #
-# Each posterior draw has a boundary of its own, where the MLE has only one.
+# ### `boundary_fan`
 
 # %%
 plots.boundary_fan(clf, mle, X_few, y_few, features=pair)
 plt.show()
 
 # %% [markdown]
-# ### `variance_posterior`
+# *Figure. Each posterior draw has a boundary of its own, and they fan out away from the rows. The
+# MLE's lies close to the averaged one here, but it shows none of that doubt.*
 #
-# The posterior of one variance stands beside its MLE and the correction for bias.
+# ### `variance_posterior`
 
 # %%
 classical = bm.GaussianClassifier(covariance="diagonal", prior=bm.ReferencePrior(), random_state=0)
-plots.variance_posterior(classical.fit(X_few, y_few), label="malignant", feature="mean radius")
+plots.variance_posterior(classical.fit(X_few, y_few), label="ill", feature="mean radius")
 plt.show()
 
 # %% [markdown]
+# *Figure. From 15 rows, this variance could be anywhere from about 4 to 19. The correction for bias
+# is small beside that.*
+#
 # ## Judging a rule
 #
 # ### `learning_curves`
-#
-# Each model's held-out loss is drawn against the number of training rows.
 
 # %%
 models = {"MLE": mle, "posterior": clf}
@@ -127,65 +133,72 @@ plots.learning_curves(comparison)
 plt.show()
 
 # %% [markdown]
-# ### `differences`
+# *Figure. With 16 rows the MLE loses over twice as much as the default model, which has a prior and
+# also averages. With 160 they agree.*
 #
-# A paired difference whose interval holds zero is within noise.
+# ### `differences`
 
 # %%
 plots.differences(comparison)
 plt.show()
 
 # %% [markdown]
-# ### `reliability`
+# *Figure. The same comparison, as paired differences. Only at 16 rows is the interval clear of
+# zero.*
 #
-# If the probabilities come true, the points lie on the diagonal.
+# ### `reliability`
 
 # %%
 plots.reliability(*comparison.predictions("posterior", train_size=40))
 plt.show()
 
 # %% [markdown]
-# ### `reject_curve`
+# *Figure. Probabilities that come true lie on the diagonal. These are close to it, though patients
+# who were given 43% of being well were so less often.*
 #
-# The loss on the cases that are kept should fall as the most doubtful are set aside.
+# ### `reject_curve`
 
 # %%
 plots.reject_curve(y_new, clf.predictive(X_new), costs)
 plt.show()
 
 # %% [markdown]
+# *Figure. The loss on the cases that are kept falls as the most doubtful are set aside. This fit is
+# cautious, since it loses less than it expects to.*
+#
 # ### `decision_curve`
-#
-# A model is worth using at the thresholds where its net benefit is the highest.
 
 # %%
-plots.decision_curve(y_new, clf.predictive(X_new), positive="malignant")
+plots.decision_curve(y_new, clf.predictive(X_new), positive="ill")
 plt.show()
 
 # %% [markdown]
+# *Figure. A model is worth using at the thresholds where its net benefit is the highest. This one
+# beats treating all and treating none at nearly every threshold.*
+#
 # ### `roc`
-#
-# The curve shows every threshold on a score, and the point is the one of least loss.
 
 # %%
-plots.roc(bm.roc(y_new, clf.predict_proba(X_new)[:, 1], costs, positive="malignant"))
+plots.roc(bm.roc(y_new, clf.predict_proba(X_new)[:, 0], costs, positive="ill"))
 plt.show()
 
 # %% [markdown]
-# ### `class_checks`
+# *Figure. The curve shows every threshold on the probability of illness. A miss is dear, so the
+# point of least loss accepts 13% false alarms to catch 96% of the ill.*
 #
-# Each class's rows lie under the density that the model predicts for them.
+# ### `class_checks`
 
 # %%
 plots.class_checks(clf, X_new, y_new)
 plt.show()
 
 # %% [markdown]
+# *Figure. Each class's new rows lie under the density that the model predicts for them. The radius
+# fits worst: the well vary less than predicted, and the ill have a long tail.*
+#
 # ## Reports
 #
 # ### `contrasts`
-#
-# Each feature's effect size has its posterior interval, beside the classical one.
 
 # %%
 reported = bm.GaussianClassifier(prior=bm.ReferencePrior(), random_state=0).fit(X, y)
@@ -193,9 +206,10 @@ plots.contrasts(reported.contrasts())
 plt.show()
 
 # %% [markdown]
-# ### `canonical`
+# *Figure. The well are lower in all three features, and by two standard deviations in radius. With
+# so many rows, the posterior and the classical intervals agree.*
 #
-# Three kinds of wine lie in the plane that best parts them. Each arrow shows how a feature runs.
+# ### `canonical`
 
 # %%
 wine, kind = load_wine(return_X_y=True, as_frame=True)
@@ -203,20 +217,23 @@ plots.canonical(bm.GaussianClassifier(random_state=0).fit(wine, kind), wine, kin
 plt.show()
 
 # %% [markdown]
+# *Figure. Three kinds of wine lie in the plane that best parts them, and hardly overlap. Each arrow
+# shows how a feature runs.*
+#
 # ## Estimates
 #
 # ### `bias_study`
-#
-# Four estimates of a variance are judged over repeated samples.
 
 # %%
 plots.bias_study(bm.bias_study(random_state=0))
 plt.show()
 
 # %% [markdown]
-# ### `smoothing`
+# *Figure. Of four estimates of a variance, only one is right on average, and it is not the one of
+# least error. On the right, the posterior's interval is the chi-squared one and covers as stated.
+# The others are Wald's, and do not.*
 #
-# Densities of one feature stand side by side.
+# ### `smoothing`
 
 # %%
 radius = X[["mean radius"]]
@@ -225,10 +242,15 @@ plots.smoothing(kernels, radius)
 plt.show()
 
 # %% [markdown]
-# ### `fisher_and_pca`
+# *Figure. The narrowest kernel follows the accidents of the sample, and the widest hides the
+# shoulder at a radius of 20.*
 #
-# The direction that best parts the classes is set beside the one of most variance.
+# ### `fisher_and_pca`
 
 # %%
 plots.fisher_and_pca(bm.FisherDiscriminant().fit(X[pair], y), X[pair], y)
 plt.show()
+
+# %% [markdown]
+# *Figure. The first principal component leans towards texture, which varies most. Fisher's
+# direction follows the radius, and the classes overlap less along it.*

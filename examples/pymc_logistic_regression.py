@@ -16,15 +16,13 @@ train, new = slice(0, None, 15), slice(200, 208)
 
 with pm.Model(coords={"obs": range(8)}):
     intercept, slopes = pm.Normal("intercept", 0, 2), pm.Normal("slopes", 0, 2, shape=2)
-    pm.Bernoulli("benign", logit_p=intercept + X[train] @ slopes, observed=y[train])
+    pm.Bernoulli("well", logit_p=intercept + X[train] @ slopes, observed=y[train])
     pm.Deterministic("p", pm.math.sigmoid(intercept + X[new] @ slopes), dims="obs")
     idata = pm.sample(nuts_sampler="nutpie", random_seed=0, progressbar=False)
 
 # %%
-loss = bm.Loss(
-    {"treat": {"malignant": 0, "benign": 2}, "discharge": {"malignant": 10, "benign": 0}}
-)
-predictive = bm.Predictive.from_probabilities(idata.posterior["p"], classes=["malignant", "benign"])
-actions = bm.to_frame(predictive.decide(loss))[["decision", "probability_malignant"]]
+loss = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well": 0}})
+predictive = bm.Predictive.from_probabilities(idata.posterior["p"], classes=["ill", "well"])
+actions = bm.to_frame(predictive.decide(loss))[["decision", "probability_ill"]]
 doubts = bm.to_frame(predictive.uncertainty(loss))[["aleatoric", "epistemic", "agreement"]]
 print(actions.join(doubts).round(3))

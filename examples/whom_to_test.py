@@ -57,7 +57,7 @@ for other in ("test none", "test all"):
     saving = by_patient[other] - by_patient["where it helps"]
     print(f"Saving over '{other}': {saving.mean():.2f} +- {saving.sem():.2f}")
 
-# %%
+# %% tags=["plot"]
 before = clf.predictive(patients.assign(glu=None)).probabilities().sel(label="Yes")
 figure, ax = plt.subplots(figsize=(7, 3.6), layout="constrained")
 ax.plot(before, value, "o", color="#0072B2", ms=4, label="a patient of the last fold")

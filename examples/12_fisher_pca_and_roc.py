@@ -1,11 +1,18 @@
 # %% [markdown]
-# # 10. Fisher, PCA and ROC curves
+# # 12. Fisher, PCA and ROC curves
 #
 # A clinic wants to combine two markers into one score, $z = w^\top x$. Which direction $w$ best
 # tells the ill from the well, and where should the score be cut?
+#
+# By the end, you will be able to:
+#
+# - find Fisher's direction, and say how it differs from the first principal component;
+# - read a ROC curve and the area under it;
+# - choose a threshold from a loss and a prevalence.
 
 # %%
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
@@ -53,6 +60,7 @@ loss = bm.Loss({"treat": {"ill": 0, "well": 1}, "discharge": {"ill": 8, "well": 
 scores = {"Fisher": -fisher.transform(X_new), "PCA": PCA(1).fit(X).transform(X_new)}
 curves = {name: bm.roc(y_new, score, loss, positive="ill") for name, score in scores.items()}
 
+# %% tags=["plot"]
 figure, axes = plt.subplots(1, 2, figsize=(8.5, 4.2), layout="constrained")
 for ax, (name, curve) in zip(axes, curves.items(), strict=True):
     print(f"{name:6} has an area of {curve.area:.2f}.")
@@ -75,6 +83,8 @@ cuts = {
     "least loss": curves["Fisher"].threshold,
     "fewest errors": bm.roc(y_new, score, positive="ill").threshold,
 }
+
+# %% tags=["plot"]
 figure, ax = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
 for label, colour in {"ill": "#0072B2", "well": "#D55E00"}.items():
     ax.hist(score[y_new == label], 50, range=(-5, 6), color=colour, alpha=0.55, label=label)
@@ -86,25 +96,60 @@ plt.show()
 
 # %% [markdown]
 # *Figure 3. Patients to the right of a threshold are treated. A dear miss moves it to the left.*
+
+# %% [markdown]
+# ## Recap
 #
-# ## Exercise
+# - PCA finds the direction of most variance, and Fisher's finds the one that best parts the
+#   classes.
+# - The ROC curve shows every threshold, and its area judges only how the score ranks the cases.
+# - To choose a threshold you also need a loss and a prevalence.
 #
-# Measure the first marker in units that are 100 times smaller. Which score's area changes?
+# ## Exercises
 #
-# ### Solution
+# ### Exercise 1
 #
+# Multiply the first marker by 100, as a change of units would, and fit both directions again. Which
+# score's area changes?
+
+# %% [markdown] tags=["solution"]
 # Fisher's score does not change, because $S_W^{-1}$ undoes any change of units. PCA now sees little
 # but the first marker, so its score becomes that marker alone.
 
-# %%
+# %% tags=["solution"]
 rescaled, rescaled_new = X * [100, 1], X_new * [100, 1]
-scores = {
+rescored = {
     "Fisher": -bm.FisherDiscriminant().fit(rescaled, y).transform(rescaled_new),
     "PCA": PCA(1).fit(rescaled).transform(rescaled_new),
     "the first marker": X_new["first marker"],
 }
-for name, values in scores.items():
+for name, values in rescored.items():
     print(f"{name:16} has an area of {bm.roc(y_new, values, positive='ill').area:.2f}.")
+
+# %% [markdown]
+# ### Exercise 2
+#
+# Check what the area means. Among all the pairs of one ill and one well patient in `X_new`, in what
+# share does the ill one have the higher `score`?
+
+# %% tags=["solution"]
+ill, well = score[y_new == "ill"].to_numpy(), score[y_new == "well"].to_numpy()
+print(f"{np.mean(ill[:, None] > well):.4f}, and the area is {curves['Fisher'].area:.4f}.")
+
+# %% [markdown]
+# ### Exercise 3
+#
+# The score is now used for screening, where 2% of people are ill. Pass that prevalence to `bm.roc`
+# as `class_prior=`, with the same loss. What happens to the area, and to the threshold?
+
+# %% tags=["solution"]
+screening = bm.roc(y_new, score, loss, positive="ill", class_prior={"ill": 0.02, "well": 0.98})
+for name, curve in {"clinic": curves["Fisher"], "screening": screening}.items():
+    print(f"{name:9} area {curve.area:.2f}, threshold {curve.threshold:.2f}")
+
+# %% [markdown] tags=["solution"]
+# The curve and its area stay the same, since both rates are within a class. The threshold rises,
+# because false alarms now far outnumber misses.
 
 # %% [markdown]
 # ## Further reading

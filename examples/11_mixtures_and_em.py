@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 9. Mixtures and EM
+# # 11. Mixtures and EM
 #
 # A class may be made of subgroups that nobody labelled. Can we learn them anyway? A *mixture* of
 # $C$ Gaussian components, with weights $\pi_c$, has the density
@@ -7,6 +7,12 @@
 # $$p(x) = \sum_{c=1}^{C} \pi_c\, \mathcal{N}(x \mid \mu_c, \Sigma_c).$$
 #
 # This is a Gaussian classifier whose labels have been lost.
+#
+# By the end, you will be able to:
+#
+# - carry out the two steps of EM for a mixture of Gaussians;
+# - say what EM guarantees, and what it does not;
+# - choose the number of components.
 
 # %%
 import matplotlib.pyplot as plt
@@ -57,6 +63,8 @@ def run_em(start: list[list[float]]) -> list[bm.GaussianClassifier]:
 
 
 steps = run_em([[-2, 1], [1, -0.5]])
+
+# %% tags=["plot"]
 figure, axes = plt.subplots(1, 4, figsize=(11, 3), sharey=True, layout="constrained")
 for ax, count in zip(axes, (0, 1, 4, 40), strict=True):
     plots.decision_regions(
@@ -105,20 +113,56 @@ print(mixture.curve_.round(1))
 print("Weights of the chosen mixture:", np.sort(mixture.weights_).round(2))
 
 # %% [markdown]
-# ## Exercise
+# ## Recap
+#
+# - A mixture is a classifier without labels. EM guesses the labels and fits the parameters in turn.
+# - No step lowers the likelihood, but the peak that EM reaches depends on its start.
+# - More components always fit better, so BIC charges for each.
+#
+# ## Exercises
+#
+# ### Exercise 1
 #
 # What does EM do if both components start at the same place?
-#
-# ### Solution
-#
+
+# %% [markdown] tags=["solution"]
 # Every responsibility is a half, so both components get the mean and covariance of all the rows,
 # and nothing ever parts them. EM stops wherever the slope is zero, which need not be the highest
 # peak. That is why it is usually run from several starts.
 
-# %%
+# %% tags=["solution"]
 stuck = run_em([[0, 0], [0, 0]])[-1]
 print("The two means:", stuck.means_.round(2).tolist())
 print(f"The log likelihood is {log_likelihood(stuck):.1f}, against {climb.iloc[-1]:.1f}.")
+
+# %% [markdown]
+# ### Exercise 2
+#
+# Count the free parameters of a mixture of two full Gaussians in two features. Work out its BIC
+# from the last log likelihood in `climb`, and compare that with `mixture.curve_`.
+
+# %% [markdown] tags=["solution"]
+# Each component has 2 means and 3 numbers in its covariance. The weights add only 1, since they sum
+# to one. That makes 11.
+
+# %% tags=["solution"]
+print(f"{11 * np.log(len(X)) - 2 * climb.iloc[-1]:.1f}")
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Does each component stand for a real subgroup? Draw 1,000 values from one lognormal distribution,
+# whose log has a standard deviation of 0.7. How many components does `MixtureDensity` choose for
+# the values, and how many for their logs?
+
+# %% tags=["solution"]
+skewed = np.random.default_rng(SEED).lognormal(sigma=0.7, size=(1_000, 1))
+for name, values in {"values": skewed, "logs": np.log(skewed)}.items():
+    print(f"The {name} get {len(bm.MixtureDensity(random_state=SEED).fit(values).weights_)}.")
+
+# %% [markdown] tags=["solution"]
+# It takes several Gaussians to imitate one skewed population. So a mixture can be a good density
+# without its components being real groups.
 
 # %% [markdown]
 # ## Further reading

@@ -1,8 +1,14 @@
 # %% [markdown]
-# # 8. Other densities
+# # 10. Other densities
 #
 # What if a class is not Gaussian? Histograms, kernels and neighbours assume less, and let the rows
 # draw the shape.
+#
+# By the end, you will be able to:
+#
+# - estimate a density with a histogram, with kernels and with neighbours;
+# - recognise too much and too little smoothing;
+# - say when these beat a Gaussian, and when they lose to it.
 
 # %%
 import matplotlib.pyplot as plt
@@ -107,26 +113,37 @@ models = {
 }
 X_train, y_train = make_moons(200, noise=0.15, random_state=SEED)
 X_test, y_test = make_moons(3_000, noise=0.15, random_state=SEED + 1_000)
+wrong = {name: 1 - clf.fit(X_train, y_train).score(X_test, y_test) for name, clf in models.items()}
 
+# %% tags=["plot"]
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), sharey=True, layout="constrained")
 for ax, (name, clf) in zip(axes, models.items(), strict=True):
-    error = 1 - clf.fit(X_train, y_train).score(X_test, y_test)
     plots.decision_regions(clf, X_train, y_train, ax=ax)
-    ax.set_title(f"{name}: {error:.1%} wrong")
+    ax.set_title(f"{name}: {wrong[name]:.1%} wrong")
     ax.label_outer()
     ax.get_legend().set_visible(ax is axes[-1])
 plt.show()
 
 # %% [markdown]
 # *Figure 4. No pair of Gaussians can follow these classes. The errors are on 3,000 new cases.*
-#
-# ## Exercise
-#
-# Add 5, and then 30, columns of pure noise to the two moons. Which model suffers most?
-#
-# ### Solution
 
-# %%
+# %% [markdown]
+# ## Recap
+#
+# - Histograms, kernels and neighbours all estimate a density as a share of the rows over a volume.
+# - Too little smoothing gives variance, and too much gives bias. Leaving each row out in turn finds
+#   a balance.
+# - With enough rows they can follow any shape, but enough grows quickly with the number of
+#   features.
+#
+# ## Exercises
+#
+# ### Exercise 1
+#
+# Add 5, and then 30, columns of standard normal noise to the two moons. Which of the three models
+# suffers most?
+
+# %% tags=["solution"]
 errors = {}
 for count in (0, 5, 30):
     train = np.c_[X_train, rng.normal(size=(len(X_train), count))]
@@ -137,11 +154,45 @@ for count in (0, 5, 30):
 print("Error rate, by the number of idle columns:")
 print(pd.DataFrame(errors).round(3))
 
-# %% [markdown]
+# %% [markdown] tags=["solution"]
 # Kernels and neighbours lose all of their lead. In many dimensions no row is near another, and
 # distances are made mostly of noise. This is the *curse of dimensionality*. The Gaussian was wrong
 # from the start, but it suffers far less.
+
+# %% [markdown]
+# ### Exercise 2
 #
+# Why not choose the bandwidth by maximum likelihood? Fit kernels of bandwidth 0.001, 0.03, 0.3 and
+# 3 to every second row of `X`. Use `score` for the mean log density of those rows, and of the
+# others.
+
+# %% tags=["solution"]
+for h in (0.001, 0.03, 0.3, 3):
+    density = bm.KernelDensity(bandwidth=h).fit(X[::2])
+    print(f"h = {h:5}: own rows {density.score(X[::2]):6.2f}, others {density.score(X[1::2]):9.2f}")
+
+# %% [markdown] tags=["solution"]
+# On its own rows the narrowest kernel always wins, since each row sits on its own spike. Only other
+# rows can judge a bandwidth.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Integrate the kernel estimate and the neighbour estimate of `X` numerically, from -10 to 10 and
+# from -1,000 to 1,000. Use the default smoothing. Which one is a density?
+
+# %% tags=["solution"]
+for density in (bm.KernelDensity().fit(X), bm.NeighborDensity().fit(X)):
+    for reach in (10, 1_000):
+        points = pd.DataFrame({"x": np.linspace(-reach, reach, 100_001)})
+        area = integrate.trapezoid(np.exp(density.score_samples(points)), points["x"])
+        print(f"{type(density).__name__:15} within {reach:5,}: {area:.2f}")
+
+# %% [markdown] tags=["solution"]
+# The kernels integrate to 1. The neighbours' area keeps growing with the log of the range, so they
+# cannot be sampled. They can still classify, since only the ratio between the classes matters.
+
+# %% [markdown]
 # ## Further reading
 #
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 2, on nonparametric methods.
