@@ -121,9 +121,9 @@ print(score(studies))
 
 # %% [markdown]
 # Without pooling the intervals cover, but say little. Complete pooling is confident and wrong.
-# Partial pooling covers about as often as it states, with narrower intervals and the least error.
-# The last column is the share of fits in which the sampler warned. Do not report such a fit in a
-# real study, but follow the warning's advice.
+# Partial pooling has the least error, and its narrower intervals still cover about nine times in
+# ten. The last column is the share of fits in which the sampler warned. Do not report such a fit in
+# a real study, but follow the warning's advice.
 #
 # `HierarchicalPrior()` is a ready-made hierarchy for any number of features, which pools the
 # classes' correlations and means as well.

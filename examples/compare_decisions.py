@@ -76,9 +76,9 @@ print(shown.round(3))
 # %% [markdown]
 # The MLE warns that it is overconfident, and the tables bear that out. It discharges 19 ill
 # patients, some of them with a probability of illness below 2%. The posterior discharges about 3,
-# at the price of many more referrals. In the patients shown, between a third and three quarters of
-# its doubt is *epistemic*, which means that it comes from having few rows. The rest is *aleatoric*,
-# and is the overlap of the classes.
+# at the price of many more referrals. In the patients shown, over a third of its doubt is
+# *epistemic*, which means that it comes from having few rows. The rest is *aleatoric*, and is the
+# overlap of the classes.
 
 # %% tags=["plot"]
 figure, ax = plt.subplots(figsize=(7, 4.6), layout="constrained")
@@ -119,15 +119,17 @@ models = {
 comparison = bm.compare(X, y, loss, models=models, train_sizes=[29], random_state=0)
 scores = comparison.table.droplevel("train_size")
 print(f"\nThe mean loss over 25 training sets:\n{scores[['expected_loss', 'loss']]}")
-gains = comparison.differences.query("baseline == 'MLE' and metric in ['loss', 'log_loss']")
-gains = gains.set_index(["metric", "model"]).sort_index()[["difference", "low", "high"]]
-print(f"\nEach model less the MLE, with 95% intervals:\n{gains.round(2)}")
+gains = comparison.differences.query("baseline == 'MLE' and metric == 'loss'").set_index("model")
+print("\nEach loss less the MLE's, with its 95% interval:")
+print(gains[["difference", "low", "high"]].round(2))
 
 # %% [markdown]
 # Either the prior or the averaging gives most of the gain by itself, and the two together give a
-# little more. The MLE's loss varies so much between training sets that these gains are at the edge
-# of noise, but the gains in log loss, which judges the probabilities, are clear. Nothing here tells
-# the other three models apart.
+# little more. The size of the gain is uncertain, and its intervals reach to about zero, because the
+# MLE's loss varies so much from one training set to the next. What is beyond doubt is that the MLE
+# expects only half of what it loses. [A larger
+# run](../docs/performance.md#the-prior-or-the-averaging) with the default prior tells the same
+# story.
 #
 # ## Conclusion
 
@@ -139,6 +141,6 @@ for name, model in {"The MLE": "MLE", "The posterior": "both"}.items():
 print("Referring everyone would cost 0.50.")
 
 # %% [markdown]
-# The clinic should use the posterior. It loses less, and it keeps its promise, so the clinic can
-# plan on the figure that it gives. The MLE looks better on paper only because it does not know how
-# little it has seen.
+# The clinic should use the posterior. It loses less on average, and it keeps its promise, so the
+# clinic can plan on the figure that it gives. The MLE looks better on paper only because it does
+# not know how little it has seen.
