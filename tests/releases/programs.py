@@ -42,6 +42,9 @@ _EVERY_COLUMN = _TABLE.join(_NOISE)
 _EVERY_CASE = CASES.join(_NOISE[1:5].reset_index(drop=True)).assign(
     hue=["mid", "deep", None, "pale"], proline=[4.0, 2.5, 3.0, np.nan], rich=[True, False] * 2
 )
+WITH_COVARIATE = _TABLE[[*_X, "rich"]][::3], _y[::3]
+_ACID = TWO[0]["malic_acid"]
+BOUNDED = TWO[0].assign(malic_acid=_ACID.astype(object).mask(_ACID < 1.5, "<1.5")), TWO[1]
 PREVALENCE = {"barolo": 0.1, "grignolino": 0.6, "barbera": 0.3}
 EXPERT = bm.ConjugatePrior(
     pooling=0, strength=4, mean=[13, 2, 2], mean_strength=2, covariance=[0.3, 1, 0.1]
@@ -118,6 +121,9 @@ OPTIMISED = {
     "optimised": (_gaussian(method="mle", engine="pymc"), TWO),
     "optimised_gaps": (_gaussian(method="mle"), GAPPY),
     "optimised_student_t": (_gaussian(method="mle", likelihood="student_t"), TWO),
+    "covariates": (_gaussian(covariates=["rich"], **SHORT), WITH_COVARIATE),
+    "subjects": (_gaussian(shared_covariance=True, **SHORT), TWO),
+    "bounds": (_gaussian(censored=["malic_acid"], **SHORT), BOUNDED),
 }
 COMPILED = {
     "nuts": (_gaussian(engine="pymc", **SHORT), TWO),
@@ -165,6 +171,8 @@ def fitted(name, seed=0):
     estimator = clone(template)
     if "random_state" in estimator.get_params():
         estimator.set_params(random_state=seed)
+    if name == "subjects":
+        return estimator.fit(*arguments, groups=np.arange(len(TWO[1])) // 3)
     return estimator.fit(*arguments)
 
 
@@ -229,6 +237,15 @@ def _advice_on_cases(classifier, cases):
     return found
 
 
+def results_of_functions():
+    """Return the results that belong to no one program, by the stage that they are kept under."""
+    return {
+        "fit": answers_of_functions(),
+        "advice": advice_of_functions(),
+        "reports": reports_and_policies(),
+    }
+
+
 def advice_of_functions():
     """Return the results of the functions and arguments that release 0.2 added."""
     shares = {"barolo": 0.2, "grignolino": 0.8}
@@ -249,6 +266,27 @@ def advice_of_functions():
         "check": checks[["value", "p_value"]],
         "check.index": checks.index,
     }
+    return _as_arrays(found)
+
+
+def reports_and_policies():
+    """Return the results of the calls that release 0.3 added, where they need no draws."""
+    classical = fitted("plug_in_unbiased")
+    contrasts = classical.contrasts()
+    variates = classical.canonical()
+    loss = bm.Loss.zero_one(["barolo", "grignolino"]).with_reject(0.3)
+    clf = fitted("shared_diagonal")
+    held_out = _X[1:130:2], _y[1:130:2]
+    policy = bm.Policy(clf, loss, class_prior={"barolo": 0.2, "grignolino": 0.8})
+    bounded = policy.bounded(*held_out, action="grignolino", label="barolo", rate=0.15)
+    found = {
+        "contrasts": contrasts[["mle", "unbiased", "ci_low", "ci_high"]],
+        "contrasts.index": [" ".join(map(str, row)) for row in contrasts.index],
+        "policy.decision": bounded.decide(_X[:130])["decision"],
+        "policy.audit": policy.audit(*held_out)["value"],
+        "decision_curve": bm.decision_curve(held_out[1], clf.predictive(held_out[0])),
+    }
+    found |= {f"canonical.{x}": variates[x] for x in ("correlation", "p_value", "structure")}
     return _as_arrays(found)
 
 

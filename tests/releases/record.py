@@ -68,7 +68,7 @@ if __name__ == "__main__":
     folder.mkdir()
     paths = surface.public_paths(Path(bm.__file__).parents[1] / "docs" / "api.md")
     write(folder / "surface.json", {path: surface.describe(path) for path in paths})
-    functions = {"fit": programs.answers_of_functions(), "advice": programs.advice_of_functions()}
+    functions = programs.results_of_functions()
     write(folder / "functions.json", {x: across_seeds([run]) for x, run in functions.items()})
     for name in programs.NAMES:
         print(name, flush=True)

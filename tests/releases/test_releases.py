@@ -28,7 +28,7 @@ STRUCTURES = {
 }
 COMPILING = set(programs.COMPILED) - {"nuts_gaps"}  # Gibbs sampling now serves that one
 # In 0.2 its class prior was that of the subjects, against the manual. Its saved file is unchanged.
-CORRECTED_PROGRAMS = {"stack_of_subjects"}
+CORRECTED = {("0.2.0", "stack_of_subjects")}
 NEEDS_DRAWS = ("uncertainty.", "interval.")
 
 
@@ -48,8 +48,6 @@ def releases_with(name):
 
 def each_program():
     for name in programs.NAMES:
-        if name in CORRECTED_PROGRAMS:
-            continue
         structure = STRUCTURES.get(name, name.removeprefix("nuts_"))
         yield pytest.param(name, marks=[pytest.mark.compiles(structure)] * (name in COMPILING))
 
@@ -99,6 +97,8 @@ def test_a_program_gives_the_same_numbers(name):
     corrected = typicality_is_corrected(estimator)
     continued = programs.answers_after_more_rows(estimator)
     for release in releases_with(name):
+        if (release.name, name) in CORRECTED:
+            continue
         expected = recorded(release, name)
         if corrected and release.name == "0.1.0":
             for stage in ("fit", "partial_fit"):
@@ -130,7 +130,7 @@ def test_a_saved_model_opens_whole(release, name, saved_again, tmp_path):
 
 
 def test_the_functions_give_the_same_numbers():
-    found = {"fit": programs.answers_of_functions(), "advice": programs.advice_of_functions()}
+    found = programs.results_of_functions()
     for release in RELEASES:
         for stage, expected in recorded(release, "functions").items():
             assert not differences(found[stage], expected), release.name
