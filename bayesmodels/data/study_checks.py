@@ -23,7 +23,7 @@ def refuse_groups_across_classes(rows: LabelledRows) -> None:
             f"{spanning:,} of the groups have rows of more than one class, but a subject has one "
             "class. If the groups are sites or batches, make them a text column of X, and list it "
             "in covariates=. If subjects were numbered anew in each class, join the label to the "
-            "number."
+            "number. If a subject's class changes over time, keep the rows of one period."
         )
 
 
@@ -47,10 +47,10 @@ def check_variation(study: Study, features: Array, *, correlated: bool) -> None:
         )
     if fixed.any():
         raise FitError(
-            f"Column(s) {listing(features[fixed])} never vary within a subject, but by way of "
-            "the covariates or each other, so an intraclass correlation would be exactly 1. If "
-            "a value was measured once, keep it in one row of each subject, with NaN in the "
-            "others. Or list the column in covariates=, or drop any rows that are copies."
+            f"Column(s) {listing(features[fixed])} never vary within a subject, once the "
+            "covariates and other columns are allowed for, so an intraclass correlation would be "
+            "exactly 1. If a value was measured once, keep it in one row of each subject, with NaN "
+            "in the others. Or list the column in covariates=, or drop any rows that are copies."
         )
 
 

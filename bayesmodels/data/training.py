@@ -21,6 +21,7 @@ from bayesmodels.data.warnings import (
     warn_of_row_numbers,
     warn_of_slips_within_classes,
     warn_of_stray_values,
+    warn_of_subject_columns,
     warn_of_telling_gaps,
 )
 from bayesmodels.errors import InputError, listing
@@ -165,6 +166,11 @@ def read_training(
 
 def read_subjects(groups: Any, index: pd.Index) -> tuple[Array, pd.Index]:
     """Return each row's subject, (N,), numbered in order of appearance, and their names."""
+    if isinstance(groups, str):
+        raise InputError(
+            f"groups must be the column itself, and not its name. Pass groups=table[{groups!r}], "
+            "and leave that column out of X."
+        )
     subjects = as_vector("groups", groups, index)
     try:
         numbers, names = pd.factorize(subjects)
@@ -205,6 +211,7 @@ def _warned_of(training: TrainingSet, *, first: bool) -> TrainingSet:
     if first:
         warn_of_row_numbers(rows.values, names)
         warn_of_copied_label(rows.values, rows.codes, names)
+        warn_of_subject_columns(rows.values, rows.codes, training.columns)
     if rows.weights is not None:
         warn_of_balancing_weights(rows.weights, rows.codes)
     return training

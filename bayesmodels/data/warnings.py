@@ -262,6 +262,24 @@ def warn_of_copied_label(values: Array, codes: Array, names: Sequence[Hashable])
         )
 
 
+def warn_of_subject_columns(values: Array, codes: Array, columns: Columns) -> None:
+    """Catch a subject's ID: many levels that recur, each in one class, too often for chance."""
+    for at, levels in columns.levels.items():
+        if len(levels) < max(_FEWEST_VALUES, 2 * (codes.max() + 1)):
+            continue
+        rows = pd.DataFrame({"level": values[:, at], "label": codes}).dropna()
+        if rows.groupby("level")["label"].nunique().max() > 1:
+            continue
+        shares = rows["label"].value_counts(normalize=True)
+        repeats = rows["label"][rows["level"].duplicated()]  # a level's first row could be anywhere
+        if -np.log(shares[repeats]).sum() > _LOG_ODDS_AGAINST_CHANCE:
+            warn(
+                f"Each of the {len(levels):,} levels of column {columns.names[at]!r} of X is in "
+                "one class only, so it may be a subject's ID, which would flatter every held-out "
+                "score. If so, drop it from X and pass it as groups=."
+            )
+
+
 def warn_of_balancing_weights(weights: Array, codes: Array) -> None:
     """Catch weights that even out the classes, which would be read as rows that were never seen."""
     totals = np.bincount(codes, weights)

@@ -381,8 +381,8 @@ class Predictive:
             warn(
                 f"{few.sum():,} of {len(few):,} cases rest on fewer than {fewest:g} effective "
                 f"draws, so their results are unreliable: {listing(self.cases[few])}. See "
-                "effective_draws in uncertainty. Raise draws, or use a conjugate prior with "
-                "engine='exact', which needs no weights.",
+                "effective_draws in uncertainty. Raise draws. If the model has a closed form, "
+                "engine='exact' needs no weights.",
                 SamplingWarning,
             )
 

@@ -405,7 +405,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
             cross-validated by ten refits.
         groups : vector of shape (N,), optional
             The subject of each row. If the model was fitted without them, a further check of
-            `subjects` gives the largest intraclass correlation that it ignores.
+            `subjects` gives the largest intraclass correlation that it ignores. The checks of
+            shape and spread then take one row of each subject, which `random_state` picks.
 
         Returns
         -------
@@ -424,7 +425,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         cases = TrainingSet(rows, self.classes_, table.columns, table.incomplete)
         numeric, single = as_single_rows(fit, rows)
         findings = [
-            *gaussian_findings(fit, numeric.take(single)),
+            *gaussian_findings(fit, numeric, single),
             *category_findings(rows.take(single), fit.columns),
         ]
         if groups is not None and not fit.has_subjects:

@@ -134,8 +134,9 @@ class Policy(Record, kind="Policy"):
     ) -> pd.DataFrame:
         """Measure what the policy costs, and what it does to each class.
 
-        The cases are weighted to the policy's prevalence, or to the model's if that was given. They
-        share any limits as one batch, so they should be about as many as a real batch has.
+        The cases are weighted to the policy's prevalence, or to the model's if that was given. If
+        neither was, they count equally, so they should be a random sample. They share any limits as
+        one batch, so they should be about as many as a real batch has.
 
         Parameters
         ----------
@@ -326,7 +327,7 @@ class Policy(Record, kind="Policy"):
                 "Each batch brings the costs that vary by case." + proviso * bool(self._bounds)
             )
         if (prevalence := self._prevalence) is None:
-            lines.append("It takes the classes to be as common as the model assumes.")
+            lines.append("It takes the classes to be as common as the model learned.")
         else:
             shares = zip(self._classes.tolist(), prevalence.round(6), strict=True)
             parts = ", ".join(f"{percent(share)} {label!r}" for label, share in shares)

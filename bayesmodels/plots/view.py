@@ -39,7 +39,8 @@ class View:
             raise InputError(f"Pass a fitted estimator, not {estimator!r}.")
         self.estimator = estimator
         self.columns = columns_of(estimator)
-        self.columns.refuse_covariates("This plot", "Plot predict_proba over a grid of your own.")
+        remedy = "Plot a fit without them, or plot predict_proba over a grid of your own."
+        self.columns.refuse_covariates("This plot", remedy)
         self.at = chosen_columns(self.columns, features, count)
         self.warps = Warps.none(count)
         if isinstance(estimator, Estimator):

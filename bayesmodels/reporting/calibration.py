@@ -13,7 +13,7 @@ from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.errors import FitError, silenced
+from bayesmodels.errors import FitError, progress, silenced
 from bayesmodels.numerics.arrays import EPSILON, LOG_NOTHING, Array, log_sum_exp
 from bayesmodels.reporting.checks import Finding
 
@@ -65,11 +65,12 @@ def _held_out(training: TrainingSet, refit: Refit) -> Array:
     rows = training.rows
     folds = _folds(rows)
     logs = np.full((len(rows), len(training.classes)), np.nan)
-    for fold in np.unique(folds[folds >= 0]):
+    numbers = np.unique(folds[folds >= 0])
+    for fold in progress(numbers, "Refitting", len(numbers)):
+        held = replace(training, rows=rows.take(folds == fold))
         with silenced():
             model = refit(replace(training, rows=rows.take(folds != fold)))
-        held = replace(training, rows=rows.take(folds == fold))
-        logs[folds == fold] = _log_probabilities(model, held)
+            logs[folds == fold] = _log_probabilities(model, held)
     return logs
 
 

@@ -108,13 +108,18 @@ def subject_findings(rows: LabelledRows, features: Array) -> Iterator[Finding]:
             yield Finding("subjects", listing([name]), icc, fdtrc(*dof, ratio), matters)
 
 
-def gaussian_findings(fit: GaussianFit, rows: LabelledRows) -> Iterator[Finding]:
-    """Check each class in each feature of rows (N, D), and any correlation that is left out."""
+def gaussian_findings(fit: GaussianFit, every: LabelledRows, single: Array) -> Iterator[Finding]:
+    """Check each class in each feature of rows (N, D), and any correlation that is left out.
+
+    The tests need independent rows, so they take the `single` ones. Outliers are sought in all.
+    """
+    rows = every.take(single)
     densities = fit.densities
     variances = np.broadcast_to(densities.variances, densities.means.shape)
     model_dof = _model_dof(fit)
     heavy_tails = fit.family.student_t
     for k, label in enumerate(fit.classes):
+        members = every.take(every.codes == k)
         ordered = np.sort(rows.values[rows.codes == k], axis=0)  # with the gaps last
         counts = np.isfinite(ordered).sum(axis=0)
         where = np.array([f"{listing([x])} in class {listing([label])}" for x in fit.features])
@@ -126,6 +131,8 @@ def gaussian_findings(fit: GaussianFit, rows: LabelledRows) -> Iterator[Finding]
             )
             columns = columns[tied <= _MOST_TIED]  # every other check would only repeat that one
             values = ordered[:count, columns]
+            if len(columns) and not heavy_tails:
+                yield from _outliers(members.with_columns(columns), where[columns])
             if len(columns):
                 yield from _shape(values, where[columns], heavy_tails=heavy_tails)
             if not heavy_tails and np.isfinite(variances[k]).all():
@@ -175,19 +182,29 @@ def _tied_share(ordered: Array) -> Array:
     return (position - run_start + 1).max(axis=0) / len(ordered)
 
 
+def _outliers(rows: LabelledRows, where: Array) -> Iterator[Finding]:
+    """Apply Grubbs's test. Subjects of m rows give it the dof of (sum m)^2 / sum m^2 rows."""
+    present = np.isfinite(rows.values)
+    count = independent = present.sum(axis=0)
+    if rows.subjects is not None:
+        sizes = pd.DataFrame(present).groupby(rows.subjects).sum().to_numpy()
+        independent = count**2 / (sizes**2).sum(axis=0)
+    centred = rows.values - np.nanmean(rows.values, axis=0)
+    farthest = np.nanmax(np.abs(centred), axis=0) / np.nanstd(centred, axis=0, ddof=1)
+    rest = np.maximum((count - 1) ** 2 - count * farthest**2, EPSILON)
+    t = farthest * np.sqrt(count * (count - 2) / rest)
+    p_value = 2 * count * stdtr(np.maximum(independent - 2, 1), -t)
+    return _each("outliers", where, farthest, p_value, farthest > _FAR_OUT)
+
+
 def _shape(values: Array, where: Array, *, heavy_tails: bool) -> Iterator[Finding]:
-    """Apply D'Agostino's test of skewness, Grubbs's of outliers and one of low kurtosis."""
+    """Apply D'Agostino's test of skewness, and one of low kurtosis."""
     from scipy import stats
 
     count = len(values)
     z = stats.zscore(values, ddof=1)
     if heavy_tails:  # outliers are expected, and must not pass for skew
         z = np.clip(z, *np.quantile(z, [0.05, 0.95], axis=0))
-    else:
-        farthest = np.abs(z).max(axis=0)
-        rest = np.maximum((count - 1) ** 2 - count * farthest**2, EPSILON)
-        p_value = 2 * count * stdtr(count - 2, -farthest * np.sqrt(count * (count - 2) / rest))
-        yield from _each("outliers", where, farthest, p_value, farthest > _FAR_OUT)
     skewness = stats.skew(z)
     yield from _each("skew", where, skewness, stats.skewtest(z).pvalue, abs(skewness) > _SKEWED)
     if count >= _FEWEST_FOR_CLUSTERS and not heavy_tails:

@@ -85,6 +85,14 @@ def test_a_copy_of_the_label(template, copy):
     assert any("'outcome' of X have one value in each" in str(x.message) for x in caught)
 
 
+@pytest.mark.parametrize("template", [gaussian(), bm.StackedClassifier()], ids=name_of)
+def test_a_subjects_id_among_the_features(template):
+    visit = LABELS.groupby(y).cumcount()
+    with pytest.warns(bm.DataWarning, match="column 'patient' of X is in one class only"):
+        clone(template).fit(FRAME.assign(patient=LABELS + (visit // 3).astype(str)), y)
+    clone(template).fit(FRAME.assign(ward="ward" + (visit // 3).astype(str)), y)
+
+
 def test_a_score_for_the_other_class():
     probability_ill = gaussian().fit(X, LABELS).predict_proba(X)[:, 0]
     with pytest.warns(bm.DataWarning, match="positive='ill'"):

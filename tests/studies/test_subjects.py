@@ -10,6 +10,8 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from studies import assert_moments, estimates, regressors, study, subject_log_density
 
 import bayesmodels as bm
+from bayesmodels.data.training import LabelledRows
+from bayesmodels.reporting.checks import _outliers
 
 CASE = study(40, subjects=True)
 
@@ -190,3 +192,31 @@ def test_subjects_that_differ_in_spread_are_warned_of_where_spread_is_evidence()
     decide(uneven, shared_covariance=True)
     with pytest.warns(bm.CalibrationWarning, match="how much their rows vary"):
         decide(uneven)
+
+
+def test_the_name_of_a_column_is_not_taken_for_groups():
+    with pytest.raises(bm.InputError, match=r"groups=table\['patient'\]"):
+        bm.GaussianClassifier().fit(CASE.X, CASE.y, groups="patient")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_check_finds_an_outlier_in_any_row_of_a_subject(seed):
+    X = CASE.X.copy()
+    X.loc[np.flatnonzero(CASE.groups == np.bincount(CASE.groups).argmax())[0], "b"] += 8
+    clf = CASE.fit(method="mle", random_state=seed)
+    new = X + 0.01  # so that nothing is refitted
+    found = clf.check(new, CASE.y, groups=CASE.groups).loc["outliers"]
+    assert not found["ok"]
+    assert "'b'" in found["where"]
+
+
+@pytest.mark.parametrize("icc", [0.0, 0.6, 0.99])
+@pytest.mark.parametrize("sizes", [[4] * 12, [40] + [1] * 11], ids=["even", "uneven"])
+def test_the_p_value_of_an_outlier_holds_for_rows_that_are_alike(icc, sizes):
+    rng = np.random.default_rng(0)
+    subjects = np.arange(len(sizes)).repeat(sizes)
+    own, noise = rng.normal(size=(2, len(subjects), 4_000))
+    values = np.sqrt(icc) * own[subjects] + np.sqrt(1 - icc) * noise
+    rows = LabelledRows(values, np.zeros_like(subjects), subjects=subjects)
+    p_values = np.array([x.p_value for x in _outliers(rows, np.arange(4_000))])
+    assert (p_values < 0.05).sum() <= stats.binom.isf(1e-4, 4_000, 0.05)
