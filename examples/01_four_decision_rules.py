@@ -75,9 +75,11 @@ plt.show()
 #
 # ## The four rules
 #
-# The first rule ignores the test and names the commoner class. *Maximum likelihood* (ML) names the
-# class that best explains the reading. *Maximum a posteriori* (MAP) names the most probable class.
-# The last rule also counts the costs: here a missed illness costs 20, and a false alarm 1.
+# The first rule ignores the test and names the commoner class, by its prior probability, or
+# *prevalence*. *Maximum likelihood* (ML) names the class that best explains the reading. *Maximum a
+# posteriori* (MAP) names the most probable class. The last rule also counts the costs, and takes
+# the action of least *risk*, which is its expected cost. Here a missed illness costs 20, and a
+# false alarm 1.
 
 # %%
 loss = bm.Loss({"ill": {"ill": 0, "well": 1}, "well": {"ill": 20, "well": 0}})

@@ -22,7 +22,7 @@ from bayesmodels import decision, plots
 SEED = 0
 prior = {"ill": 0.2, "well": 0.8}
 means = pd.DataFrame({"test reading": {"ill": 6.5, "well": 4.0}})
-truth = bm.GaussianClassifier.from_parameters(means, 1.2, prior)
+truth = bm.GaussianClassifier.from_parameters(means, 1.2, prior)  # 1.2 is the variance
 
 two_actions = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well": 0}})
 three_actions = two_actions.with_reject(0.6, name="refer")
@@ -124,7 +124,8 @@ for price in (1.66, 1.67):
 # ### Exercise 2
 #
 # A colleague points out that an ill patient costs 5 more than `three_actions` says, whatever we do.
-# Add that to the loss. What happens to the thresholds, and to the Bayes risk?
+# Add that to the loss. What happens to the thresholds, and to `bm.bayes_risk`, the least mean loss
+# that any rule can have?
 
 # %% tags=["solution"]
 dearer = bm.Loss(

@@ -52,9 +52,10 @@ plt.show()
 # $$\log p(x) = -\frac{1}{2} (x - \mu)^\top \Sigma^{-1} (x - \mu)
 #   - \frac{1}{2} \log \det \Sigma - \frac{D}{2} \log 2\pi.$$
 #
-# A *spherical* covariance has one variance. A *diagonal* one has $D$, and gives the naive Bayes
-# classifier. A *full* one has $D (D + 1) / 2$ numbers, since it also holds the correlations. We fit
-# each to 150 rows from two known classes.
+# A *spherical* covariance has one variance. A *diagonal* one has $D$, and takes the features to be
+# independent within a class, which is known as *naive Bayes*. A *full* one has $D (D + 1) / 2$
+# numbers, since it also holds the correlations. We fit each to 150 rows from two known classes, by
+# maximum likelihood, which the next lesson derives.
 
 # %%
 means = pd.DataFrame([[0, 0], [1.5, -1]], ["a", "b"], ["first", "second"])
@@ -92,9 +93,11 @@ plt.show()
 #
 # ### Exercise 1
 #
-# More parameters need more rows. Draw training sets from `truth` with 4 rows in each class, and
-# with 100. Fit each of the three shapes by maximum likelihood, and also a full covariance with
-# `shared_covariance=True`. Which errs least at each size, on average over many training sets?
+# Can a wrong model with fewer parameters beat the true one? Make 100 training sets with 4 rows in
+# each class, and 20 with 100, by drawing 400 rows from `truth` and keeping
+# `X.groupby(y).head(size)`. Fit each of the three shapes by maximum likelihood, and also a full
+# covariance with `shared_covariance=True`. Which errs least at each size, on average? Take the
+# error as `1 - clf.score(X_test, y_test)`, on 5,000 new rows.
 
 # %% tags=["solution"]
 X_test, y_test = truth.sample(5_000, random_state=rng)
@@ -116,7 +119,8 @@ print(pd.DataFrame(errors).pivot_table("error", "model", "rows", sort=False).rou
 
 # %% [markdown] tags=["solution"]
 # With four rows, the shared covariance wins although it is wrong: it keeps the correlation, and
-# estimates three numbers in place of six. With 100 rows, the full model has caught up.
+# estimates three numbers in place of six. Dropping so strong a correlation does not pay even then.
+# With 100 rows, the true model leads.
 
 # %% [markdown]
 # ### Exercise 2

@@ -110,16 +110,17 @@ plt.show()
 # %% [markdown]
 # *Figure 2. The correction for bias is small beside the width of the posterior.*
 #
-# The summary's mean differs a little from the formula's, because it is the mean of 4,000 random
-# draws. `mcse_mean` is the size of that *Monte Carlo error*.
+# The summary's mean differs a little from the formula's, because it is the mean of 4,000 *draws*,
+# which are values picked at random from the posterior. `mcse_mean` is the size of that *Monte Carlo
+# error*.
 #
 # ## Which intervals cover?
 #
 # An interval of 94% should hold the truth in 94% of samples, which is called its *coverage*. We
-# test three kinds on samples of eight. The *Wald* interval is an estimate plus or minus 1.88
-# standard errors. The posterior's *equal-tailed* interval leaves 3% on each side, and is the very
-# same as the classical chi-squared interval. The third is the HDI. Each end of each interval is a
-# fixed multiple of $S$.
+# test three kinds on samples of eight. The *Wald* interval is an estimate plus or minus 1.88 times
+# its *standard error*, which is its standard deviation over repeated samples. The posterior's
+# *equal-tailed* interval leaves 3% on each side, and is the very same as the classical chi-squared
+# interval. The third is the HDI. Each end of each interval is a fixed multiple of $S$.
 
 # %%
 wald = 1 + stats.norm.ppf([0.03, 0.97]) * np.sqrt(2 / 7)
@@ -160,7 +161,8 @@ plt.show()
 #
 # ### Exercise 1
 #
-# Which divisor $c$ gives $S / c$ the least mean squared error? Use the facts that $S$ has mean $(n
+# Which divisor $c$ gives $S / c$ the least mean squared error, which is the mean of $(S / c -
+# \sigma^2)^2$ over repeated samples? Use the facts that $S$ has mean $(n
 # - 1) \sigma^2$ and variance $2 (n - 1) \sigma^4$.
 
 # %% [markdown] tags=["solution"]

@@ -98,6 +98,7 @@ print(density.summary().loc["mu", ["mean", "sd"]].round(2))
 # With two features and two classes, the same update runs on each class's mean and covariance. A
 # prior that owes nothing to the data can decide before any row has come, and `partial_fit` adds the
 # rows as they do. This one expects both classes at the origin, so it starts by rejecting all cases.
+# With `pooling=0`, the classes borrow nothing from each other.
 
 # %%
 means = pd.DataFrame([[1.2, 0.8], [-1, -0.5]], ["ill", "well"], ["first marker", "second marker"])
@@ -160,7 +161,8 @@ plt.show()
 #
 # - A conjugate prior acts as so many imaginary rows, and real rows outweigh it in time.
 # - The posterior of a mean narrows without limit. The predictive narrows only to the true spread.
-# - A proper prior lets a model decide, and decline to decide, before it has any rows.
+# - A prior that is stated in full lets a model decide, and decline to decide, before it has any
+#   rows.
 #
 # ## Exercises
 #

@@ -139,9 +139,9 @@ plots.differences(result, baseline="averaged")
 plt.show()
 
 # %% [markdown]
-# *Figure 4. With 20 wines, the MLE is clearly worse than the averaged model. The prior's further
-# gain is smaller, and is gone by 40 wines. With 140 the three agree, since the posterior has closed
-# in on the MLE.*
+# *Figure 4. With 20 wines, the MLE is clearly worse than the averaged model. Adding the default
+# prior gains a little more, until about 40 wines. With 140 the three agree, since the posterior has
+# closed in on the MLE.*
 
 # %% [markdown]
 # ## Recap
@@ -149,17 +149,19 @@ plt.show()
 # - Averaging over the parameters turns a Gaussian into a Student-t, whose tails allow for what few
 #   rows leave unknown.
 # - With few rows, the MLE expects far less loss than it suffers.
-# - Averaging and an informative prior are separate gains, and both fade as rows are added.
+# - Averaging and an informative prior each mend much of that. Their gains overlap, and both fade as
+#   rows are added.
 #
 # ## Exercises
 #
 # ### Exercise 1
 #
 # Is the posterior better for every training set? Take two equally common classes of one feature,
-# with means 0 and 7 and a variance of 1. An error costs 1, and rejecting costs only 0.01. Draw 100
-# training sets with four rows in each class. Fit each by both methods, with `prior=reference` and
-# `shared_covariance=True`, and get the fit's true risk from `bm.expected_risk(clf, truth, loss)`.
-# How often does the MLE win, and which method has the lower mean risk?
+# with means 0 and 7 and a variance of 1. An error costs 1, and rejecting costs only 0.01. Draw 40
+# training sets with four rows in each class. Fit each with `method="mle"` and with
+# `method="posterior"`, under `prior=reference` and `shared_covariance=True`, and get the fit's true
+# risk from `bm.expected_risk(clf, truth, loss)`. How often does the MLE win, and which method has
+# the lower mean risk?
 
 # %% tags=["solution"]
 truth = bm.GaussianClassifier.from_parameters([0, 7], 1.0, "uniform")
@@ -172,7 +174,7 @@ def true_risk(method: str, rows: np.ndarray) -> float:
     return bm.expected_risk(clf.fit(rows, labels), truth, cheap_reject).value
 
 
-training_sets = np.random.default_rng(SEED).normal(7 * labels, size=(100, 8))[..., None]
+training_sets = np.random.default_rng(SEED).normal(7 * labels, size=(40, 8))[..., None]
 risks = pd.DataFrame(
     {method: [true_risk(method, rows) for rows in training_sets] for method in ("mle", "posterior")}
 )

@@ -143,7 +143,7 @@ plt.show()
 # costs 100 if the case is of class b, acting costs 1 if it is of class a, and the right action is
 # free. Pass that loss to `uncertainty` for the cases (2, 0.5) and (-1, 0), and average over the ten
 # fits in `fits[12]`. Compare `epistemic` with `epistemic_loss`, and with `agreement`, which is the
-# probability that the action taken is the best.
+# share of draws under which we would take the same action.
 
 # %% tags=["solution"]
 loss = bm.Loss({"act": {"a": 1, "b": 0}, "wait": {"a": 0, "b": 100}})
@@ -185,9 +185,9 @@ for draws in np.array([[0.5, 0.5], [0.01, 0.99]]):
 # %% [markdown]
 # ### Exercise 3
 #
-# Which lowers the aleatoric doubt more: a hundred times the rows, or a second feature? Take the
-# mean over the cases in `new`, under `fits[60][0]` and `fits[6_000][0]`. Do it with both features,
-# and again with the first set to NaN, which makes the model ignore it.
+# What lowers the aleatoric doubt: more rows, or another feature? Take its mean over the cases in
+# `new.assign(first=np.nan)`, whose NaN makes the model ignore that feature. Compare `fits[60][0]`
+# with `fits[6_000][0]`, and then do both again with `new` itself.
 
 # %% tags=["solution"]
 for size in (60, 6_000):

@@ -51,7 +51,10 @@ codes, classes = pd.factorize(y, sort=True)
 #   \sigma^2_{kd} \sim \text{InverseGamma}\left(\frac{a + 1}{2}, \frac{0.04\, a}{2}\right), \qquad
 #   \mu_{kd} \sim \mathcal{N}(m_d, \sigma^2_{kd} / \kappa).$$
 #
-# In PyMC each of these formulas is one line. `dims` names the axes, and `observed` marks the data.
+# The Dirichlet makes all shares of the classes equally likely, and the inverse gamma is a
+# distribution for positive numbers. Its two arguments are those that the library's `ConjugatePrior`
+# gives to a belief of $a$ rows. In PyMC each of these formulas is one line. `dims` names the axes,
+# and `observed` marks the data.
 
 # %%
 centre, a, kappa = np.log([14, 19]), 3, 0.5
@@ -243,7 +246,7 @@ print(az.summary(short, round_to="none")[["mean", "sd", "ess_bulk", "r_hat"]].ro
 # ### Exercise 2
 #
 # Write the model again so that the two classes share one variance for each feature, and sample it.
-# Check your probabilities for `X_new` against the library's, with the same prior and
+# Check your probabilities for `X_new` against the library's, from `one_line` refitted with
 # `shared_covariance=True`.
 
 # %% tags=["solution"]
@@ -270,7 +273,8 @@ print(f"They differ by {np.abs(sampled - library.predict_proba(X_new)).max():.3f
 #
 # Would the model pass its check if the second feature were the log of the biopsies' "mean area"?
 # Pass the logs of "mean radius" and "mean area" for the same 24 rows to `correlation`, and compare
-# the result with `imagined`. What would the fault do to the probabilities?
+# the result with `imagined`, which does not depend on the features' means or scales. What would the
+# fault do to the probabilities?
 
 # %% tags=["solution"]
 with_area = np.log(biopsies.data.loc[X.index, ["mean radius", "mean area"]])
@@ -278,10 +282,9 @@ print(f"The real correlation is {correlation(with_area.to_numpy()):.3f}.")
 print(f"The largest imagined one is {imagined.max():.3f}.")
 
 # %% [markdown] tags=["solution"]
-# It would fail. The imagined correlations do not depend on the means or the scales, so there is no
-# need to sample again. Area is all but a function of radius, and a model that takes them as
-# independent counts the same evidence twice. Its probabilities would be too sure, and the remedy is
-# a full covariance or one feature fewer.
+# It would fail. Area is all but a function of radius, and a model that takes them as independent
+# counts the same evidence twice. Its probabilities would be too sure, and the remedy is a full
+# covariance or one feature fewer.
 
 # %% [markdown]
 # ## Further reading

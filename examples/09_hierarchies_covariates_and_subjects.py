@@ -164,8 +164,8 @@ plt.show()
 #
 # $$x \mid y = k \sim \mathcal{N}(\mu_k + \beta\, (\text{age} - \text{mean age}),\; \sigma^2).$$
 #
-# The difference between the $\mu_k$ is now one at equal age. We estimate it in 100 studies, with
-# the covariate and without.
+# The difference between the $\mu_k$ is now one at equal age. We estimate it in 40 studies, with the
+# covariate and without.
 
 
 # %%
@@ -188,7 +188,7 @@ def with_and_without_age(age_gap: float, count: int) -> pd.DataFrame:
     return pd.DataFrame(found).groupby("model").mean().round(2)
 
 
-print(with_and_without_age(age_gap=10, count=100))
+print(with_and_without_age(age_gap=10, count=40))
 
 # %% [markdown]
 # The plain model finds about 1.5 where the truth is 0.5, since it credits the illness with ten
@@ -217,7 +217,7 @@ def visits(people: int, each: int) -> tuple[pd.DataFrame, np.ndarray, np.ndarray
 
 
 found = []
-for X, y, subject in (visits(people=10, each=8) for _ in range(100)):
+for X, y, subject in (visits(people=10, each=8) for _ in range(40)):
     found.append({"model": "plain", **difference(X, y)})
     found.append({"model": "with subjects", **difference(X, y, groups=subject)})
 print(pd.DataFrame(found).groupby("model").mean().round(2))
@@ -255,10 +255,10 @@ print(score([machines(tau=0) for _ in range(10)]))
 # ### Exercise 2
 #
 # In a matched study, the two classes have the same ages on average. Run `with_and_without_age` with
-# an `age_gap` of 0, for 50 studies. Is the covariate still worth having?
+# an `age_gap` of 0, for 20 studies. Is the covariate still worth having?
 
 # %% tags=["solution"]
-print(with_and_without_age(age_gap=0, count=50))
+print(with_and_without_age(age_gap=0, count=20))
 
 # %% [markdown] tags=["solution"]
 # Both models are now right on average. But age explains most of the marker's spread, so adjusting
@@ -269,7 +269,8 @@ print(with_and_without_age(age_gap=0, count=50))
 #
 # You can afford 80 rows in each class: 8 visits by 10 people, or 2 visits by 40. Use the design
 # effect, with $\rho = 0.6$ and $\sigma^2 = 1$, to predict the standard deviation of the difference
-# under each plan. Check it on ten studies from `visits`.
+# under each plan. Check it against the mean `sd` that `difference` gives for ten studies from
+# `visits`.
 
 # %% tags=["solution"]
 for people, each in ((10, 8), (40, 2)):

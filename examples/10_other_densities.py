@@ -155,9 +155,9 @@ print("Error rate, by the number of idle columns:")
 print(pd.DataFrame(errors).round(3))
 
 # %% [markdown] tags=["solution"]
-# Kernels and neighbours lose all of their lead. In many dimensions no row is near another, and
-# distances are made mostly of noise. This is the *curse of dimensionality*. The Gaussian was wrong
-# from the start, but it suffers far less.
+# Kernels suffer most, and neighbours too lose all of their lead. In many dimensions no row is near
+# another, and distances are made mostly of noise. This is the *curse of dimensionality*. The
+# Gaussian was wrong from the start, but it suffers far less.
 
 # %% [markdown]
 # ### Exercise 2
@@ -179,7 +179,8 @@ for h in (0.001, 0.03, 0.3, 3):
 # ### Exercise 3
 #
 # Integrate the kernel estimate and the neighbour estimate of `X` numerically, from -10 to 10 and
-# from -1,000 to 1,000. Use the default smoothing. Which one is a density?
+# from -1,000 to 1,000. Use the default smoothing, and a grid of 100,001 points, since a coarse one
+# would miss the peaks. Which one is a density?
 
 # %% tags=["solution"]
 for density in (bm.KernelDensity().fit(X), bm.NeighborDensity().fit(X)):

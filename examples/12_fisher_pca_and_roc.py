@@ -114,7 +114,7 @@ plt.show()
 
 # %% [markdown] tags=["solution"]
 # Fisher's score does not change, because $S_W^{-1}$ undoes any change of units. PCA now sees little
-# but the first marker, so its score becomes that marker alone.
+# but the first marker, so its score becomes that marker alone. That its area rises is luck.
 
 # %% tags=["solution"]
 rescaled, rescaled_new = X * [100, 1], X_new * [100, 1]
@@ -139,8 +139,8 @@ print(f"{np.mean(ill[:, None] > well):.4f}, and the area is {curves['Fisher'].ar
 # %% [markdown]
 # ### Exercise 3
 #
-# The score is now used for screening, where 2% of people are ill. Pass that prevalence to `bm.roc`
-# as `class_prior=`, with the same loss. What happens to the area, and to the threshold?
+# The score is now used for screening, where 2% of people are ill. Pass `class_prior={"ill": 0.02,
+# "well": 0.98}` to `bm.roc`, with the same loss. What happens to the area, and to the threshold?
 
 # %% tags=["solution"]
 screening = bm.roc(y_new, score, loss, positive="ill", class_prior={"ill": 0.02, "well": 0.98})

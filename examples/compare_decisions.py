@@ -141,6 +141,6 @@ for name, model in {"The MLE": "MLE", "The posterior": "both"}.items():
 print("Referring everyone would cost 0.50.")
 
 # %% [markdown]
-# The clinic should use the posterior. It loses less on average, and it keeps its promise, so the
-# clinic can plan on the figure that it gives. The MLE looks better on paper only because it does
-# not know how little it has seen.
+# The clinic should use the posterior. It loses less on average, and no more than it promises, so
+# the clinic can plan on the figure that it gives. The MLE looks better on paper only because it
+# does not know how little it has seen.
