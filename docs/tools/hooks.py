@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 API = ROOT / "docs" / "api.md"
 FROM_THE_ROOT = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[\w./-]+\.\w+(?=[#)])")
+SAMPLES = re.compile(r"import pymc|HierarchicalPrior\(")
 FORMULA = re.compile(r'<(span|div) class="arithmatex">(.*?)</\1>', re.DOTALL)
 # The converter takes "log" for a letter, and leaves no space between it and what follows.
 CRAMPED_LOG = re.compile(r"<mi>log</mi>(?=<(?:mi|mn|msub|msup|msubsup|mrow|mover|mo>det)\b)")
@@ -72,10 +73,12 @@ def _examples() -> Iterator[tuple[str, Any]]:
     scripts = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
     # The cache would not notice a change to the package, so it is only for work on the prose.
     cache = Memory(ROOT / ".cache" if os.environ.get("KEEP_OUTPUT") else None, verbose=0)
-    runs = Parallel(-1, prefer="threads")(
-        map(delayed(cache.cache(notebooks.run)), scripts.values())
-    )
-    for (name, script), notebook in zip(scripts.items(), runs, strict=True):
+    # Those that sample are the longest, so they start first and no core is left waiting for them.
+    order = sorted(scripts, key=lambda name: not SAMPLES.search(scripts[name]))
+    run = delayed(cache.cache(notebooks.run))
+    runs = Parallel(-1, prefer="threads")(run(scripts[name]) for name in order)
+    for name, notebook in zip(order, runs, strict=True):
+        script = scripts[name]
         page = notebooks.Page(f"examples/{name}", notebook)
         downloads = _downloads(name, script)
         try:

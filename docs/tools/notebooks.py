@@ -20,12 +20,11 @@ SETUP = """%matplotlib inline
 %config InlineBackend.print_figure_kwargs = {"bbox_inches": "tight", "dpi": 110}
 %env TQDM_MININTERVAL=inf
 import logging, warnings
-logging.basicConfig(level=logging.WARNING)
+logging.disable(logging.INFO)
 warnings.formatwarning = lambda text, category, *_, **__: f"{category.__name__}: {text}\\n"
 """
-COMPILING = re.compile(
-    r"^Compiling the PyMC model.*\n", re.MULTILINE
-)  # only the first build on a machine
+# Only the first build on a machine says this.
+COMPILING = re.compile(r"^Compiling the PyMC model.*\n", re.MULTILINE)
 
 
 class PageError(ValueError):
