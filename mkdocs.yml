@@ -76,6 +76,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            docstring_section_style: list # a table is too wide for a phone
             filters: ["!^_"]
             inherited_members: true
             heading_level: 1

@@ -197,7 +197,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
 
         Parameters
         ----------
-        idata : what ``pymc.sample`` returns, or its posterior as a Dataset
+        idata : what pymc.sample returns, or its posterior as a Dataset
             It needs `mu` (label, feature); `cov` (label, feature, feature_bis) or `variance`
             (label, feature), without the dims over which it is shared; and `weight` (label). The
             coordinates of `mu` name the classes and the features.
@@ -244,8 +244,10 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
             They may bring new levels and miss categories, but must miss no numeric value.
+        y : vector of shape (N,)
+            The label of each row.
         classes : sequence of length K, optional
             All the labels. Once they are given, any other is an error.
         sample_weight : vector of shape (N,), optional
@@ -400,9 +402,11 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
             New rows, or the training rows. Those are recognised, and their probabilities are
             cross-validated by ten refits.
+        y : vector of shape (N,)
+            The label of each row.
         groups : vector of shape (N,), optional
             The subject of each row. If the model was fitted without them, a further check of
             `subjects` gives the largest intraclass correlation that it ignores. The checks of
@@ -443,7 +447,9 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
+        y : vector of shape (N,)
+            The label of each row.
         mean : callable, optional
             Called inside the model with each row's class mean, a tensor (N, numeric features) on
             the scale of any warp. It may make PyMC variables, and returns the means to use.
@@ -465,8 +471,10 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
             The training rows, if the result is for ``arviz.loo``.
+        y : vector of shape (N,)
+            The label of each row.
         score : {"joint", "conditional"}
             The pointwise log likelihood is of p(x, y), which judges the whole model, or of
             p(y | x), which judges it as a classifier. Neither is tempered.

@@ -140,8 +140,10 @@ class Policy(Record, kind="Policy"):
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
             Independent cases that played no part in the model or in a bound.
+        y : vector of shape (N,)
+            The label of each row.
         loss, groups
             As for `decide`.
         prob : float in (0, 1)
@@ -188,10 +190,12 @@ class Policy(Record, kind="Policy"):
 
         Parameters
         ----------
-        X, y : table of shape (N, D), and vector of shape (N,)
+        X : table of shape (N, D)
             Independent cases, of which only those of `label` count. **They must have played no part
             in fitting or choosing the model**, or the bound is void. Training rows are noticed only
             by a Gaussian classifier or a stack, and not always.
+        y : vector of shape (N,)
+            The label of each row.
         loss, groups
             As for `decide`.
         action, label

@@ -6,11 +6,10 @@ changed.
 """
 
 from bayesmodels.plots.advice import decision_curve, reasons, value_of_rows
-from bayesmodels.plots.canonical import canonical
 from bayesmodels.plots.checks import class_checks
-from bayesmodels.plots.contrasts import contrasts
 from bayesmodels.plots.estimates import bias_study, fisher_and_pca, smoothing, variance_posterior
 from bayesmodels.plots.explorer import explore
+from bayesmodels.plots.forest import contrasts
 from bayesmodels.plots.performance import (
     differences,
     learning_curves,
@@ -21,6 +20,7 @@ from bayesmodels.plots.performance import (
 )
 from bayesmodels.plots.regions import boundary_fan, decision_regions, uncertainty_maps
 from bayesmodels.plots.theorem import bayes_theorem
+from bayesmodels.plots.variates import canonical
 
 __all__ = [
     "bayes_theorem",

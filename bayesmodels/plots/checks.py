@@ -26,7 +26,9 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
     Parameters
     ----------
     classifier : a fitted classifier of this package
-    X, y : table of shape (N, D), and vector of shape (N,)
+    X : table of shape (N, D)
+    y : vector of shape (N,)
+        The label of each row.
     features : sequence of names or positions, optional
         By default all that the model uses, up to 36.
     ax : one Axes for each feature, optional

@@ -43,8 +43,10 @@ def explore(
 
     Parameters
     ----------
-    X, y : table of shape (N, D) and vector of shape (N,), optional
+    X : table of shape (N, D), optional
         Rows of two classes to start from. By default a built-in problem whose truth is known.
+    y : vector of shape (N,), optional
+        The label of each row.
     features : two names or positions
         Required if there are more than two. A row that lacks either is left out.
     positive : label, optional

@@ -49,8 +49,10 @@ def decision_regions(
     Parameters
     ----------
     classifier : a fitted classifier
-    X, y : table of shape (N, D) and vector of shape (N,), optional
+    X : table of shape (N, D), optional
         Rows to show. They set the range, which Gaussian classes can set themselves.
+    y : vector of shape (N,), optional
+        The label of each row.
     loss : Loss, optional
     features : two names or positions
         Required if there are more than two. The others are integrated out.

@@ -22,8 +22,10 @@ FROM_THE_ROOT = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[\w./-]+\.\w+(?=[#)])")
 SAMPLES = re.compile(r"import pymc|HierarchicalPrior\(")
 FORMULA = re.compile(r'<(span|div) class="arithmatex">(.*?)</\1>', re.DOTALL)
-# The converter takes "log" for a letter, and leaves no space between it and what follows.
-CRAMPED_LOG = re.compile(r"<mi>log</mi>(?=<(?:mi|mn|msub|msup|msubsup|mrow|mover|mo>det)\b)")
+# The converter takes "log" for a letter, and leaves no space between it and a term beside it.
+TERM = "(?:mi|mn|msub|msup|msubsup|mrow|mover|mfrac)"
+BEFORE_LOG = re.compile(rf"</{TERM}>(?=<mi>log</mi>)")
+AFTER_LOG = re.compile(rf"<mi>log</mi>(?=<(?:{TERM}|mo>det)\b)")
 
 
 def on_config(config: Any) -> None:
@@ -120,5 +122,6 @@ def _mathml(match: re.Match[str]) -> str:
     tag, tex = match.groups()
     formula = convert(html.unescape(tex), display="block" if tag == "div" else "inline")
     formula = formula.replace("<mi>&#x0007E;</mi>", "<mo>&#x223C;</mo>")
-    formula = CRAMPED_LOG.sub('<mi>log</mi><mspace width="0.17em"/>', formula)
+    for cramped in (BEFORE_LOG, AFTER_LOG):
+        formula = cramped.sub(r'\g<0><mspace width="0.17em"/>', formula)
     return f'<{tag} class="formula">{formula}</{tag}>'

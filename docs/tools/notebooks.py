@@ -83,7 +83,8 @@ class Page:
 
     def _figure(self, data: dict[str, str]) -> str:
         if "image/png" not in data:
-            player = re.sub(r"\n\s*\n", "\n", data["text/html"].strip())
+            player = re.sub(r"<link [^>]+>", "", data["text/html"])  # site.css has its icons
+            player = re.sub(r"\n\s*\n", "\n", player.strip())
             return f'<div class="player">\n{player}\n</div>'
         number = len(self.pictures) + 1
         path = f"{self.folder}/figure-{number}.png"

@@ -1,6 +1,7 @@
 """The two promises: programs keep their numbers, and saved models keep opening."""
 
 import json
+import pkgutil
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,12 @@ def test_every_public_signature_still_takes_its_calls(release):
         assert set(members.pop("(bases)", [])) <= set(now.get("(bases)", [])), path
         for member, parameters in members.items():
             assert surface.accepts_calls_of(now[member], parameters), f"{path}.{member}"
+
+
+def test_no_module_hides_a_public_name():
+    """Its API page and its recorded signature would then be those of the module."""
+    paths = surface.public_paths(Path(__file__).parents[2] / "docs" / "api.md")
+    assert not [path for path in paths if not callable(pkgutil.resolve_name(path))]
 
 
 @pytest.mark.parametrize("name", list(each_program()))

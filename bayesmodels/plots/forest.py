@@ -50,7 +50,7 @@ def contrasts(
 
     Parameters
     ----------
-    table : the result of ``GaussianClassifier.contrasts``, or some of its rows
+    table : the result of GaussianClassifier.contrasts, or some of its rows
         A mapping from names to such tables sets them side by side, as for several priors.
     quantity : {"effect_size", "difference", "variance_ratio", "distance"}
     classical : bool

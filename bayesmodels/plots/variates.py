@@ -46,8 +46,10 @@ def canonical(
     Parameters
     ----------
     classifier : fitted GaussianClassifier
-    X, y : table of shape (N, D), and vector of shape (N,), optional
+    X : table of shape (N, D), optional
         Rows to show, adjusted for any covariates. Those with a numeric gap or bound are left out.
+    y : vector of shape (N,), optional
+        The label of each row.
     prob : float in (0, 1)
         The share of a class's members that its ellipse holds, if the class is Gaussian.
     ax : Axes, optional
