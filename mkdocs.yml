@@ -80,6 +80,7 @@ plugins:
             filters: ["!^_"]
             inherited_members: true
             heading_level: 1
+            separate_signature: true
             show_bases: false
             show_root_heading: true
             show_source: false

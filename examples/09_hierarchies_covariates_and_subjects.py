@@ -226,6 +226,9 @@ print(pd.DataFrame(found).groupby("model").mean().round(2))
 # This time the plain estimate is right on average, but its interval is less than half as wide as it
 # should be. With $m$ rows for each subject, the variance of a mean is $1 + (m - 1) \rho$ times that
 # of independent rows. This *design effect* is 5.2 here, so our 80 rows are worth about 15.
+#
+# The model with subjects allows for that. Its coverage is within chance of 0.94, since a share of
+# 40 studies has a standard error of about 0.04.
 
 # %% [markdown]
 # ## Recap

@@ -83,8 +83,12 @@ class Predictive:
             log p(x, class | draw), with every term that depends on the draw.
         classes : sequence of length K, optional
             Names for a class dimension that has none.
-        label_dim, obs_dim, sample_dims
-            Your names for the dimension of the classes, that of the cases, and those of the draws.
+        label_dim : name
+            Your name for the dimension of the classes.
+        obs_dim : name
+            Your name for the dimension of the cases.
+        sample_dims : sequence of names
+            Your names for the dimensions of the draws.
         """
         dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
         return cls(*sources.from_log_joint(da, dims, classes))
@@ -108,8 +112,12 @@ class Predictive:
             and no class dimension, a DataArray holds the probability of the second.
         classes : sequence of length K, optional
             Names for a class dimension that has none.
-        label_dim, obs_dim, sample_dims
-            Your names for the dimension of the classes, that of the cases, and those of the draws.
+        label_dim : name
+            Your name for the dimension of the classes.
+        obs_dim : name
+            Your name for the dimension of the cases.
+        sample_dims : sequence of names
+            Your names for the dimensions of the draws.
         """
         dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
         return cls(*sources.from_probabilities(p, dims, classes))

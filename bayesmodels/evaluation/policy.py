@@ -144,7 +144,9 @@ class Policy(Record, kind="Policy"):
             Independent cases that played no part in the model or in a bound.
         y : vector of shape (N,)
             The label of each row.
-        loss, groups
+        loss : Loss, optional
+            As for `decide`.
+        groups : vector of shape (N,), optional
             As for `decide`.
         prob : float in (0, 1)
             The confidence of each interval.
@@ -196,9 +198,11 @@ class Policy(Record, kind="Policy"):
             by a Gaussian classifier or a stack, and not always.
         y : vector of shape (N,)
             The label of each row.
-        loss, groups
+        loss : Loss, optional
             As for `decide`.
-        action, label
+        groups : vector of shape (N,), optional
+            As for `decide`.
+        action, label : name
             As in ``action="discharge", label="ill"``. An earlier bound on this pair is replaced.
         rate : float in (0, 1)
             The greatest share of the class that may get the action.
