@@ -43,3 +43,6 @@ if __name__ == "__main__":  # Dask's worker processes import this file
     cluster = LocalCluster(n_workers=WORKERS, host="127.0.0.1", dashboard_address=None, **limits)
     with cluster, Client(cluster), tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary))
+        # Dask kills a worker that takes 4 s to stop, and on a busy machine a sound one may.
+        for worker in list(cluster.workers.values()):
+            cluster.sync(worker.close, timeout=120)
