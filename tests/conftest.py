@@ -4,6 +4,8 @@ from probes import uncompiled  # noqa: F401
 
 matplotlib.use("Agg")
 
+collect_ignore_glob = ["releases/*/manual"]  # programs, which a test runs
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

@@ -5,6 +5,7 @@ Output must match to the digit, unless a comment before its block allows for Mon
 One that needs a function which ArviZ 0 lacks names it first: ``<!-- needs: az.psense -->``.
 """
 
+import pkgutil
 import re
 from contextlib import nullcontext
 from pathlib import Path
@@ -63,3 +64,11 @@ def test_the_map_of_the_code_names_what_is_there():
     for name, path in named:
         source = (ROOT / ("" if path.startswith("tests") else "bayesmodels") / path).read_text()
         assert re.search(rf"(def|class) {name}\b", source), (name, path)
+
+
+def test_no_module_hides_a_public_name():
+    """Its API page would then be that of the module."""
+    paths = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    paths.remove("bayesmodels.plots")
+    paths += [f"bayesmodels.plots.{name}" for name in bm.plots.__all__]
+    assert [path for path in paths if not callable(pkgutil.resolve_name(path))] == []

@@ -1,17 +1,19 @@
-"""Record what a release answers. Run it once for each release, against a checkout of it.
+"""Record a release: its saved files with their answers, and its manual's code as programs.
+
+Run it once for each release, against a checkout of it.
 
     PYTHONPATH=CHECKOUT python tests/releases/record.py
 
-Each program runs under many seeds. An answer that varies gets its Monte Carlo mean and spread.
+Each model is fitted under many seeds. An answer that varies gets its Monte Carlo mean and spread.
 """
 
 import json
+import re
 import warnings
 from pathlib import Path
 
 import numpy as np
 import programs
-import surface
 
 import bayesmodels as bm
 
@@ -35,21 +37,15 @@ def across_seeds(runs):
 
 
 def record(name, folder):
-    fresh, advised, continued, reloaded = [], [], [], []
+    fresh, advised, reloaded = [], [], []
     file = folder / f"{name}.nc"
     for seed in reversed(range(SEEDS)):  # so that the file of seed 0 is the one that stays
         estimator = programs.fitted(name, seed)
         estimator.save(file)
         fresh.insert(0, programs.answers(estimator, seed))
         advised.insert(0, programs.advice(estimator) if name in programs.ADVISED else {})
-        continued.insert(0, programs.answers_after_more_rows(estimator, seed))
         reloaded.insert(0, programs.answers_after_more_rows(bm.load(file), seed))
-    stages = {
-        "fit": fresh,
-        "advice": advised,
-        "partial_fit": continued,
-        "partial_fit after load": reloaded,
-    }
+    stages = {"fit": fresh, "advice": advised, "partial_fit after load": reloaded}
     return {stage: across_seeds(runs) for stage, runs in stages.items()}
 
 
@@ -62,14 +58,26 @@ def write(path, tree):
     path.write_text("{\n" + ",\n".join(sections) + "\n}\n")
 
 
+def record_manual(checkout, folder):
+    """Write each page's code as one program. The page for contributors promises nothing."""
+    folder.mkdir()
+    for page in [checkout / "README.md", *(checkout / "docs").glob("*.md")]:
+        blocks = re.findall(
+            r"(<!-- needs: .*\n)?(?:<!--.*\n)*```python\n((?s:.*?))```", page.read_text()
+        )
+        cells = [f"# %%{' ArviZ 1' * bool(needs)}\n{code}" for needs, code in blocks]
+        if cells and page.stem != "architecture":
+            (folder / f"{page.stem.lower().replace('-', '_')}.py").write_text("\n".join(cells))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bm.BayesModelsWarning)
     folder = Path(__file__).parent / bm.__version__
     folder.mkdir()
-    paths = surface.public_paths(Path(bm.__file__).parents[1] / "docs" / "api.md")
-    write(folder / "surface.json", {path: surface.describe(path) for path in paths})
-    functions = programs.results_of_functions()
-    write(folder / "functions.json", {x: across_seeds([run]) for x, run in functions.items()})
-    for name in programs.NAMES:
+    record_manual(Path(bm.__file__).parents[1], folder / "manual")
+    policy = programs.policy()
+    policy.save(folder / "policy.nc")
+    write(folder / "policy.json", {"fit": across_seeds([programs.answers_of_policy(policy)])})
+    for name in programs.MODELS:
         print(name, flush=True)
         write(folder / f"{name}.json", record(name, folder))
