@@ -96,10 +96,6 @@ class Loss(Record, kind="Loss"):
             )
         return self._fixed
 
-    @costs.setter
-    def costs(self, costs: Array) -> None:
-        vars(self).update(vars(Loss(costs, actions=self.actions, classes=self.classes)))
-
     @classmethod
     def zero_one(cls, classes: Iterable[Any]) -> Loss:
         """Return the loss whose actions are the classes, and in which every error costs 1."""
@@ -182,7 +178,7 @@ class Loss(Record, kind="Loss"):
         return isinstance(other, Loss) and self._contents() == other._contents()
 
     def __hash__(self) -> int:
-        return hash(self._fixed.shape)  # which outlasts a change of costs, so a key is still found
+        return hash(self._contents())
 
     def _contents(self) -> tuple[Any, ...]:
         varying = tuple((cell, tuple(pd.Series(x).items())) for cell, x in self._varying.items())

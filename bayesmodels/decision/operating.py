@@ -41,9 +41,9 @@ class Roc:
     fpr: float
     tpr: float
     risk: float
-    area_low: float = np.nan
-    area_high: float = np.nan
-    counts: tuple[float, ...] = (0, 0)
+    area_low: float
+    area_high: float
+    counts: tuple[float, ...]
 
     def threshold_for(
         self,

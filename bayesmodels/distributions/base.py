@@ -48,7 +48,6 @@ class Traits(NamedTuple):
     quick_marginals: bool = True  # a marginal, and a few cases under it, take about a millisecond
     can_vanish: bool = False  # the density can be zero
     fewest_cases: int = 1  # in a block, if each block has a large fixed cost
-    stream: str = "cases"  # the name of the random numbers behind its draws
 
     @classmethod
     def of_parts(cls, parts: Iterable["Distribution"]) -> Self:

@@ -116,7 +116,7 @@ class BayesTheorem:
                 continue
             if key != (pattern.observed.sum(), pattern.densities.noise_key):
                 key = (pattern.observed.sum(), pattern.densities.noise_key)
-                rng = seeded(seed, self.densities.traits.stream)
+                rng = seeded(seed, "cases")
                 given = conditioned and pattern.densities.traits.conditions_draws
                 plan = DrawPlan(n_draws, rng, self.weights, given, integrated=integrated)
                 noise = pattern.densities.noise(plan)

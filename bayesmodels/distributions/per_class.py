@@ -23,7 +23,7 @@ class PerClass(Distribution, kind="per class"):
     @cached_property
     def traits(self) -> Traits:  # type: ignore[override]
         own = Traits.of_parts(self.parts)._replace(is_known=False, is_exact=True, fewest_cases=1)
-        return own._replace(can_vanish=True, stream="bootstrap")
+        return own._replace(can_vanish=True)
 
     @property
     def working_values(self) -> int:

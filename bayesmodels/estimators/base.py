@@ -13,7 +13,6 @@ from bayesmodels.data.arguments import check_count, check_size, fix_seed
 from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.tables import Columns, Table, as_input
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.errors import InputError, without_mathjax
 from bayesmodels.numerics.arrays import Array, seeded
@@ -155,10 +154,6 @@ class Density(DensityMixin, Estimator, ABC):
     @abstractmethod
     def _fit_class(self, members: LabelledRows, everyone: CompleteRows, seed: int) -> None:
         """Fit to one class of a `DensityClassifier`, in the columns that all classes use."""
-
-    def _as_class(self) -> Distribution | None:
-        """Return the density of one class, or `None` if only `score_samples` can give it."""
-        return self._model.densities
 
 
 class ProperDensity(Density):

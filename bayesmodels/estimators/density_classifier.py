@@ -12,6 +12,7 @@ from bayesmodels.data.arguments import check_count, check_finite, fix_seed
 from bayesmodels.data.labels import check_classes, read_class_prior
 from bayesmodels.data.screening import complete_rows
 from bayesmodels.data.training import TrainingSet, read_training
+from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.class_weights import ClassWeights, DirichletWeights, FixedWeights
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.nonparametric import neighbours
@@ -24,18 +25,19 @@ from bayesmodels.estimators.densities import KernelDensity
 from bayesmodels.numerics.arrays import Array
 
 
-class _PlainPrior(Classifier):
-    """A classifier whose `class_prior_` a user may change, also in place."""
+class _AssignablePrior(Classifier):
+    """A classifier to which a user may assign another `class_prior_`."""
 
     @property
     def class_prior_(self) -> Array:
         """The class probabilities, (K,). Assign others to use another prevalence from then on."""
-        self._require_fit()
-        return self.__dict__["class_prior_"]
+        shares = self._model.weights.mean.copy()
+        shares.flags.writeable = False  # an edit of this copy would be lost in silence
+        return shares
 
     @class_prior_.setter
-    def class_prior_(self, values: Array) -> None:
-        self.__dict__["class_prior_"] = self._checked_prior(values)
+    def class_prior_(self, values: Any) -> None:
+        self._fitted = replace(self._model, weights=FixedWeights(self._checked_prior(values)))
 
     def _checked_prior(self, values: Any) -> Array:
         if isinstance(values, str | Mapping | pd.Series):
@@ -49,21 +51,11 @@ class _PlainPrior(Classifier):
         return weights / weights.sum()
 
     @property
-    def _model(self) -> FittedModel:
-        model = super()._model
-        if np.array_equal(self.class_prior_, model.weights.mean):
-            return model
-        return replace(model, weights=FixedWeights(self._checked_prior(self.class_prior_)))
-
-    @property
     def _has_stated_prior(self) -> bool:
         return isinstance(self._model.weights, FixedWeights)
 
-    def _commit(self, model: FittedModel, **attributes: Any) -> Self:
-        return super()._commit(model, class_prior_=model.weights.mean.copy(), **attributes)
 
-
-class DensityClassifier(_PlainPrior, ProperClassifier, kind="DensityClassifier"):
+class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassifier"):
     """A copy of one density estimator for each class, joined by Bayes' theorem.
 
     Uncertainty comes from each Gaussian's posterior, from a Dirichlet posterior on a histogram's
@@ -137,7 +129,7 @@ class DensityClassifier(_PlainPrior, ProperClassifier, kind="DensityClassifier")
                     fit_density(density, members)
             except FitError as error:
                 raise FitError(f"In class {label!r}: {error}") from None
-        joined = _joined(densities, everyone.used)
+        joined = PerClass(tuple(_distribution(x, everyone.used) for x in densities.values()))
         model = FittedModel.of(
             everyone,
             training.classes,
@@ -148,13 +140,8 @@ class DensityClassifier(_PlainPrior, ProperClassifier, kind="DensityClassifier")
         )
         return self._commit(model, densities_=densities)
 
-    @property
-    def _model(self) -> FittedModel:
-        model = super()._model
-        return replace(model, densities=_joined(self.densities_, model.used))
 
-
-class NeighborClassifier(_PlainPrior, kind="NeighborClassifier"):
+class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
     """The k-nearest-neighbour rule: K_k / (N_k V) for each class, in one shared volume V.
 
     With the classes' shares as the prior, the probabilities are the neighbours' votes. Rows tied
@@ -229,9 +216,8 @@ def _class_weights(training: TrainingSet, class_prior: Any) -> ClassWeights:
     return FixedWeights(read_class_prior(class_prior, training.classes))
 
 
-def _joined(densities: Mapping[Any, Any], used: Array) -> PerClass:
-    parts = []
-    for density in densities.values():
-        own = density._as_class() if isinstance(density, Density) else None
-        parts.append(own or OtherDensity(density, np.ones(used.sum(), dtype=bool)))
-    return PerClass(tuple(parts))
+def _distribution(density: Any, used: Array) -> Distribution:
+    """Return one class's density. A subclass, which has no kind, may score in its own way."""
+    if isinstance(density, Density) and density.__kind__():
+        return density._model.class_conditionals
+    return OtherDensity(density, np.ones(used.sum(), dtype=bool))

@@ -8,7 +8,6 @@ import numpy as np
 from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.training import LabelledRows, read_sample
-from bayesmodels.distributions.base import Distribution
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.estimators.base import ProperDensity, fit_density
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
@@ -88,7 +87,3 @@ class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
                 "with the others. Use GaussianClassifier."
             )
         fit_density(self, members)
-
-    def _as_class(self) -> Distribution | None:
-        overridden = type(self).score_samples is not GaussianDensity.score_samples
-        return None if overridden or not self._model.used.all() else self._model.class_conditionals

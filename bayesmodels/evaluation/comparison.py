@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bayesmodels.decision.loss import Loss, costs_for
 from bayesmodels.errors import InputError, listing, without_mathjax
 from bayesmodels.evaluation.judge import Judge
 from bayesmodels.evaluation.splits import Split, paired_error
@@ -40,20 +39,11 @@ class Comparison:
     """
 
     def __init__(
-        self,
-        outcomes: list[Outcome],
-        loss: Loss,
-        codes: Array,
-        index: pd.Index,
-        groups: Array,
-        *,
-        judge: Judge | None = None,
+        self, outcomes: list[Outcome], judge: Judge, codes: Array, index: pd.Index, groups: Array
     ) -> None:
         self._groups = groups
         self._outcomes = outcomes
-        self._judge = judge or Judge(
-            loss.actions, loss.classes, codes, costs_for(loss, loss.classes, index)
-        )
+        self._judge = judge
         self._codes = codes
         self._index = index
         self._sized = outcomes[0].split.train_size is not None

@@ -148,7 +148,7 @@ def compare(
         raise FitError(f"No model could be fitted to any split. First, {outcomes[0].messages[0]}")
     _repeat_constant_warnings(outcomes, len(splits))
     clusters = np.arange(len(codes)) if together is None else pd.factorize(together)[0]
-    return Comparison(outcomes, loss, codes, index, clusters, judge=judge)
+    return Comparison(outcomes, judge, codes, index, clusters)
 
 
 def _check_models(models: Any, seed: int) -> Mapping[str, Any]:

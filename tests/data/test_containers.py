@@ -258,14 +258,5 @@ def test_an_assigned_class_prior_is_checked():
     clf.class_prior_ = {0: 0.9, 1: 0.1}
     expected = clf.predictive(X[["x"]], class_prior={0: 0.9, 1: 0.1}).probabilities()
     np.testing.assert_allclose(clf.predict_proba(X[["x"]]), expected)
-    clf.class_prior_[1] = -1
-    with pytest.raises(bm.InputError, match="class_prior_"):
-        clf.predict(X[["x"]])
-
-
-def test_a_changed_loss_is_still_its_own_key():
-    loss = bm.Loss.zero_one([0, 1])
-    results = {loss: "kept"}
-    loss.costs = [[0, 5], [1, 0]]
-    assert results[loss] == "kept"
-    assert bm.Loss.zero_one([0, 1]) not in results
+    with pytest.raises(ValueError, match="read-only"):
+        clf.class_prior_[1] = 0.5

@@ -81,13 +81,3 @@ def test_a_subclasss_own_score_is_the_one_that_counts():
     found = bm.DensityClassifier(LogNormal()).fit(np.exp(X), y).predict_proba(np.exp(X))
     expected = bm.DensityClassifier(bm.GaussianDensity()).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(found, expected, atol=1e-9)
-
-
-def test_changes_to_the_fitted_attributes_take_effect():
-    clf = bm.DensityClassifier(bm.KernelDensity(bandwidth=1)).fit(X, y)
-    clf.class_prior_[:] = [0.9, 0.1]
-    clf.classes_ = np.array(["a", "b"])
-    for k, density in clf.densities_.items():
-        density.set_params(bandwidth=3).fit(X[y == k])
-    refit = bm.DensityClassifier(bm.KernelDensity(bandwidth=3), class_prior={"a": 0.9, "b": 0.1})
-    assert clf.decide(X).equals(refit.fit(X, clf.classes_[y]).decide(X))

@@ -100,7 +100,7 @@ def test_a_saved_policy_opens_whole(file):
 
 
 def test_the_comparison_catches_another_model():
-    file = RELEASES[-1] / "default.nc"
+    file = RELEASES[0] / "default.nc"  # which has the most draws
     X, y = programs.THREE
     surer = bm.load(file).partial_fit(X, y)
     wrong = differences(programs.answers(surer), recorded(file)["fit"])
