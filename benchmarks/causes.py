@@ -19,9 +19,10 @@ LOSS = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well":
 LOSS = LOSS.with_reject(0.5, name="refer")
 MODELS = {
     "MLE": bm.GaussianClassifier(method="mle"),
-    "averaging alone": bm.GaussianClassifier(prior=bm.ReferencePrior()),
-    "prior alone": bm.GaussianClassifier(method="posterior_mean"),
-    "both": bm.GaussianClassifier(),
+    "averaging alone": bm.GaussianClassifier(prior=bm.ReferencePrior(), temperature=1),
+    "prior alone": bm.GaussianClassifier(method="posterior_mean", temperature=1),
+    "both": bm.GaussianClassifier(temperature=1),
+    "default": bm.GaussianClassifier(),
 }
 
 
@@ -56,7 +57,7 @@ def table(found: pd.DataFrame) -> pd.DataFrame:
 def draw(X: pd.DataFrame, y: pd.Series, means: pd.DataFrame) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(10.5, 3.5), layout="constrained")
     rows = X[::20], y[::20]
-    for ax, name, title in zip(axes, ("MLE", "both"), ("MLE", "posterior"), strict=False):
+    for ax, name, title in zip(axes, ("MLE", "default"), ("MLE", "posterior"), strict=False):
         bm.plots.decision_regions(MODELS[name].fit(*rows), *rows, LOSS, features=[0, 1], ax=ax)
         ax.set_title(title)
         for ellipse in list(ax.lines):

@@ -1,270 +1,239 @@
-"""How often the 94% intervals cover, and whether the expected loss comes true, on Gaussian classes.
+"""How often the default's 94% intervals cover, and whether its expected loss comes true.
 
-Each cell draws new true parameters and training rows at every repeat. Correlations, units and the
-direction between the classes are random. Near classes are 2 standard deviations apart and far ones
-10, either along a random direction or in one feature alone.
+Each repeat of a design draws new training rows, and in most designs new true parameters too.
 
-`--papers` runs other cells, of the sizes that papers have. Their spreads differ by feature,
-and their means ignore the correlations, or follow only the strongest or the weakest component.
+- gaussian: classes with random correlations and units, or with the moments of a real table.
+- lone: six features, of which one is 2.5 times as wide in one class.
+- wide: more features than rows, or nearly.
+- real: a real table is the population, and 25 rows a class are drawn from it with replacement.
 
-    python benchmarks/coverage.py [--papers] [--priors default reference hierarchical] [--effort 1]
+    python benchmarks/coverage.py [--only gaussian lone wide real] [--held-out] [--repeats 60]
+
+With --held-out the seeds and the real tables are those that were not used in development.
 """
 
 import argparse
 import warnings
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import public_tables as tables
 from joblib import Parallel, delayed
 
 import bayesmodels as bm
+from bayesmodels import _compat
 
 if __name__ == "coverage":  # Numba looks for the package of this name, from any script beside this
     raise ImportError("This is a benchmark, not the coverage package.")
 
-PRIORS = {
-    "default": None,
-    "reference": bm.ReferencePrior(),
-    "hierarchical": bm.HierarchicalPrior(),
-}
-REPEATS = {1: 60, 5: 16, 20: 5}  # by features: each repeat checks K D means and K D variances
-ROWS = (5, 25, 100)
-DISTANCES = {"near": 2.0, "far": 10.0}
-TEST_CASES = 200
-OVERLAP = 0.02  # the Bayes error from which classes count as overlapping
+TEST_CASES = 300
+MOST_REAL_FEATURES = 12
+MOST_DRAWN_WHOLE = 60  # features, beyond which no correlation is scored
+
+
+class World(NamedTuple):
+    """True means (K, D) and covariances (K, D, D), and each class's rows if they are real."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    population: list[np.ndarray] | None = None
+
+    def members(self, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        if self.population:
+            return np.vstack([rng.choice(*x) for x in zip(self.population, rows, strict=True)])
+        parts = zip(self.means, np.linalg.cholesky(self.covariances), rows, strict=True)
+        return np.vstack([m + rng.normal(size=(n, len(m))) @ root.T for m, root, n in parts])
 
 
 class Design(NamedTuple):
-    sizes: tuple[int, ...]  # in multiples of the rows
-    equal_covariances: bool
-    one_feature: bool
+    world: Callable[[np.random.Generator], World]
+    rows: tuple[int, ...]  # of each class; one number serves all
 
 
-DESIGNS = {
-    "2 equal": Design((1, 1), equal_covariances=True, one_feature=False),
-    "2 unequal, sizes 1:3": Design((1, 3), equal_covariances=False, one_feature=True),
-    "3 equal, sizes 1:2:3": Design((1, 2, 3), equal_covariances=True, one_feature=True),
-    "3 unequal": Design((1, 1, 1), equal_covariances=False, one_feature=False),
-}
+def correlation(size: int, rng: np.random.Generator) -> np.ndarray:
+    return np.corrcoef(rng.normal(size=(size + 3, size)).T).reshape(size, size)
 
 
-class Paper(NamedTuple):
-    rows: tuple[int, ...]
-    features: int
-    means: str
-
-
-PAPERS = {
-    "6, 9 and 20 rows, unrelated means": Paper((6, 9, 20), 4, "unrelated"),
-    "39, 58 and 145 rows, strongest": Paper((39, 58, 145), 7, "strongest"),
-    "15 and 15 rows, strongest": Paper((15, 15), 8, "strongest"),
-    "15 and 15 rows, weakest": Paper((15, 15), 8, "weakest"),
-}
-PAPER_REPEATS = 100
-CONTRASTS = ["difference", "effect_size", "variance_ratio", "distance"]
-VARIATE = ["correlation", "coefficient", "structure"]
-
-
-def random_covariance(size: int, rng: np.random.Generator) -> np.ndarray:
-    rows = rng.normal(size=(size + 3, size))
-    return np.corrcoef(rows.T).reshape(size, size)
-
-
-def random_truth(design: Design, size: int, distance: float, rng: np.random.Generator) -> Any:
-    n_classes = len(design.sizes)
-    common = random_covariance(size, rng)
-    cov = np.array([common] * n_classes)
-    if not design.equal_covariances:
-        for k in range(n_classes):
-            sd = 2 ** (k / np.sqrt(size)) * rng.lognormal(0, 0.3, size)
-            cov[k] = (common + random_covariance(size, rng)) / 2 * np.outer(sd, sd)
-    pooled = cov.mean(axis=0)
-    step = np.linalg.cholesky(pooled) @ rng.normal(size=size)
-    step = np.eye(size)[0] if design.one_feature else step
-    step *= distance / np.sqrt(step @ np.linalg.solve(pooled, step))
+def spaced(covariances: np.ndarray, distance: float, rng: np.random.Generator) -> World:
+    """Set the classes in a row, so far apart in a random direction, and in random units."""
+    n_classes, size = covariances.shape[:2]
+    step = rng.normal(size=size)
+    step = np.linalg.cholesky(covariances.mean(axis=0)) @ step * distance / np.linalg.norm(step)
     units = rng.lognormal(0, 2, size)
-    means = (rng.normal(0, 5, size) + np.arange(n_classes)[:, None] * step) * units
-    shares = np.divide(design.sizes, sum(design.sizes))
-    return bm.GaussianClassifier.from_parameters(means, cov * np.outer(units, units), shares)
+    means = rng.normal(0, 5, size) + np.arange(n_classes)[:, None] * step
+    return World(means * units, covariances * np.outer(units, units))
 
 
-def paper_truth(paper: Paper, rng: np.random.Generator) -> Any:
-    """Return classes whose features share a general factor, as a battery of tests does."""
-    n_classes, size = len(paper.rows), paper.features
-    common = (1 + random_covariance(size, rng)) / 2
-    sd = rng.lognormal(0, 0.3, (n_classes, size))
-    means = rng.normal(size=(n_classes, size))
-    if paper.means != "unrelated":  # the ends are 1.5 standard deviations apart along a component
-        values, vectors = np.linalg.eigh(common)
-        step = (vectors * np.sqrt(values))[:, -1 if paper.means == "strongest" else 0]
-        means = 0.1 * means + np.outer(np.linspace(0, 1.5, n_classes), step)
-    shares = np.divide(paper.rows, sum(paper.rows))
-    return bm.GaussianClassifier.from_parameters(
-        means, common * sd[:, None] * sd[..., None], shares
+def alike(size: int, n_classes: int, rng: np.random.Generator, distance: float = 2) -> World:
+    return spaced(np.array([correlation(size, rng)] * n_classes), distance, rng)
+
+
+def unlike(size: int, n_classes: int, rng: np.random.Generator) -> World:
+    common = correlation(size, rng)
+    sd = 2 ** (np.arange(n_classes)[:, None] / size**0.5) * rng.lognormal(0, 0.3, (n_classes, size))
+    own = np.array([(common + correlation(size, rng)) / 2 for _ in sd])
+    return spaced(own * sd[:, None] * sd[..., None], 2, rng)
+
+
+def factors(size: int, count: int, rng: np.random.Generator, distance: float = 2) -> World:
+    """Return two classes whose features share so many factors, as tests or genes do."""
+    loadings = rng.normal(0.5, 0.5, (size, count)) / max(count, 1) ** 0.5
+    sd = rng.lognormal(0, 0.1, (2, size))
+    common = loadings @ loadings.T + np.eye(size) / 2
+    return spaced(common * sd[:, None] * sd[..., None], distance, rng)
+
+
+def lone(rng: np.random.Generator) -> World:
+    sd = np.ones((2, 6))
+    sd[1, 0] = 2.5
+    return spaced((correlation(6, rng) + np.eye(6)) / 2 * sd[:, None] * sd[..., None], 2, rng)
+
+
+def population(name: str) -> World:
+    """Return up to 4 classes of 40 rows or more, in the first features that are not redundant."""
+    X, y = (tables.NUMERIC | tables.HELD_OUT_NUMERIC | tables.FRESH_NUMERIC)[name]()
+    groups = [X.to_numpy(float)[y == k] for k in np.unique(y) if (y == k).sum() >= 40][:4]
+    kept: list[int] = []
+    for at in range(X.shape[1]):
+        own = [rows[:, [*kept, at]] - rows[0, [*kept, at]] for rows in groups]
+        if all(np.linalg.matrix_rank(rows) > len(kept) for rows in own):
+            kept = [*kept, at][:MOST_REAL_FEATURES]
+    groups = [rows[:, kept] for rows in groups]
+    covariances = np.array([np.cov(rows.T, bias=True) for rows in groups])
+    return World(np.array([rows.mean(axis=0) for rows in groups]), covariances, groups)
+
+
+def fixed(world: World, rng: np.random.Generator) -> World:
+    return world
+
+
+def designs(held_out: bool) -> dict[str, dict[str, Design]]:
+    names = list(tables.FRESH_NUMERIC if held_out else tables.NUMERIC)
+    worlds = {name: population(name) for name in names if name != "digits"}
+    gaussian = {}
+    for size in (1, 5, 20):
+        for n in (8, 25, 100):
+            gaussian[f"{size} features, alike, {n} and {n}"] = Design(partial(alike, size, 2), (n,))
+            rows = (n, 2 * n, 3 * n)
+            gaussian[f"{size} features, unlike, {rows}"] = Design(partial(unlike, size, 3), rows)
+    gaussian["5 features, far apart, 10 and 30"] = Design(
+        partial(alike, 5, 2, distance=8), (10, 30)
     )
-
-
-def judge_contrasts(clf: Any, truth: Any) -> dict[str, float]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        table = clf.contrasts().assign(truth=truth.contrasts()["mean"])
-    table["truth"] = table["truth"].fillna(1)  # equal covariances have no rows of variance ratios
-    said = " ".join(str(warning.message) for warning in caught)
-    found = {"any warning": bool(said), "hides": "hides" in said, "too long": "too long" in said}
-    for prefix, kind in (("", "hdi"), ("classical ", "ci")):
-        low, high = table[f"{kind}_low"], table[f"{kind}_high"]
-        covered = table["truth"].between(low, high).astype(float).where(low.notna())
-        found |= covered.groupby("quantity").mean().add_prefix(prefix).to_dict()
-    own = table.loc["difference"]
-    return found | {"kept": (own["mean"] @ own["unbiased"]) / (own["unbiased"] ** 2).sum()}
-
-
-def judge_first_variate(clf: Any, truth: Any) -> dict[str, float]:
-    found, true = (model.canonical().isel(variate=0) for model in (clf, truth))
-    sign = np.sign(found["structure_mean"] @ true["structure_mean"])  # which is arbitrary
-    covered = {}
-    for name in VARIATE:
-        value = true[f"{name}_mean"] * (1 if name == "correlation" else sign)
-        inside = (found[f"{name}_low"] <= value) & (value <= found[f"{name}_high"])
-        covered[name] = inside.mean().item()
-    return covered
-
-
-def judge(prior: Any, truth: Any, X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
-    options = {"draws": 500, "chains": 1, "progressbar": False, "random_state": seed}
-    shares = dict(enumerate(truth.class_prior_))
-    clf = bm.GaussianClassifier(prior=prior, class_prior=shares, **options).fit(X, y)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        table = clf.summary()
-    found = {"warned": any(w.category is bm.CalibrationWarning for w in caught)}
-    found |= judge_contrasts(clf, truth) | judge_first_variate(clf, truth)
-    true = {"mu": truth.means_, "variance": np.einsum("kdd->kd", truth.covariances_)}
-    for name, values in true.items():
-        low, high = (
-            table.loc[name, end].values.reshape(values.shape) for end in ("hdi_low", "hdi_high")
+    gaussian["5 features, close, 4 of 20"] = Design(partial(alike, 5, 4, distance=0.4), (20,))
+    gaussian["8 features, one factor, 15 and 15"] = Design(partial(factors, 8, 1), (15,))
+    for name, world in worlds.items():
+        gaussian[f"like {name}, 15 each"] = Design(partial(fixed, World(*world[:2])), (15,))
+    wide = {
+        f"{size} features, {count} factors, {n} and {n}": Design(
+            partial(factors, size, count, distance=4), (n,)
         )
-        covered = (low <= values) & (values <= high)
-        found |= {name: covered.mean(), f"{name} of feature 0": covered[:, 0].mean()}
-
-    cases = truth.sample(TEST_CASES, random_state=seed)[0]
-    p = truth.predict_proba(cases)
-    predictive = clf.predictive(cases)
-    rows, second = np.arange(len(p)), p.argsort(axis=1)[:, -2]  # the largest may round to 1
-    low, high = (end.values[rows, second] for end in predictive.interval().values())
-    decided = predictive.decide()
-    return found | {
-        "interval": ((low <= p[rows, second]) & (p[rows, second] <= high)).mean(),
-        "realised": 1 - p[rows, decided["decision"].values].mean(),
-        "expected": decided["expected_loss"].mean().item(),
-        "bayes": 1 - p.max(axis=1).mean(),
-        "divergences": clf.diagnose().loc["divergences", "value"] if clf.engine_ == "pymc" else 0,
+        for size, n in ((50, 15), (100, 100), (300, 25), (1000, 50))
+        for count in (0, 3)
+    }
+    return {
+        "gaussian": gaussian,
+        "lone": {f"{n} and {n}": Design(lone, (n,)) for n in (10, 25, 60)},
+        "wide": wide,
+        "real": {name: Design(partial(fixed, world), (25,)) for name, world in worlds.items()},
     }
 
 
-def repeats(size: int, name: str, effort: float) -> Iterator[tuple[dict[str, Any], tuple]]:
-    """Yield the description and the data of each repeat, which are the same for every prior."""
-    design = DESIGNS[name]
-    for rows, gap in product(ROWS, DISTANCES):
-        for repeat in range(round(effort * REPEATS[size])):
-            rng = np.random.default_rng([size, rows, repeat, *f"{name}{gap}".encode()])
-            truth = random_truth(design, size, DISTANCES[gap], rng)
-            y = np.repeat(np.arange(len(design.sizes)), np.multiply(design.sizes, rows))
-            cell = {"features": size, "rows": rows, "design": name, "apart": gap}
-            yield cell, (truth, members(truth, y, rng), y, repeat)
+def covered(truth: Any, low: Any, high: Any) -> np.ndarray:
+    return (np.ravel(low) <= np.ravel(truth)) & (np.ravel(truth) <= np.ravel(high))
 
 
-def members(truth: Any, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    white = rng.normal(size=(len(y), truth.n_features_in_, 1))
-    return truth.means_[y] + (np.linalg.cholesky(truth.covariances_)[y] @ white)[..., 0]
-
-
-def run_paper(name: str, priors: list[str], effort: float, first_seed: int) -> list[dict[str, Any]]:
-    warnings.simplefilter("ignore", bm.BayesModelsWarning)
-    paper = PAPERS[name]
-    y = np.repeat(np.arange(len(paper.rows)), paper.rows)
-    found = []
-    for seed, prior in product(first_seed + np.arange(round(effort * PAPER_REPEATS)), priors):
-        rng = np.random.default_rng([seed, *name.encode()])
-        truth = paper_truth(paper, rng)
-        judged = judge(PRIORS[prior], truth, members(truth, y, rng), y, int(seed))
-        found.append({"prior": prior, "design": name, **judged})
+def score_parameters(clf: Any, world: World) -> dict[str, float]:
+    table = clf.summary()[["hdi_low", "hdi_high"]]
+    variances = np.einsum("kdd->kd", world.covariances)
+    found = {
+        "mean": covered(world.means, *table.loc["mu"].T.to_numpy()).mean(),
+        "variance": covered(variances, *table.loc["variance"].T.to_numpy()).mean(),
+    }
+    if 1 < (size := variances.shape[1]) <= MOST_DRAWN_WHOLE:
+        first, second = np.tril_indices(size, -1)
+        both = (world.covariances, clf.posterior_["cov"].to_numpy())
+        true, drawn = (
+            x[..., first, second] / np.sqrt(x[..., first, first] * x[..., second, second])
+            for x in both
+        )
+        ends = _compat.hdi(drawn.reshape(*drawn.shape[:2], -1), 0.94)
+        found["correlation"] = covered(true, *ends).mean()
     return found
 
 
-def report_contrasts(runs: pd.DataFrame, keys: list[str]) -> None:
-    cells = runs.groupby(keys, sort=False)
-    shown = ["mu", "variance", *CONTRASTS, *VARIATE, "kept", "hides", "too long", "divergences"]
-    table = cells[shown].mean().assign(error=cells["difference"].sem())
-    table["ratio"] = cells["realised"].mean() / cells["expected"].mean()
-    print(table.round(3).to_string(), end="\n\n")
-    print(cells[[f"classical {x}" for x in CONTRASTS[:3]]].mean().round(3).to_string(), end="\n\n")
-    for warning, columns in (("any warning", CONTRASTS[:3]), ("too long", "distance")):
-        print(runs.groupby(["prior", warning])[columns].mean().round(2), end="\n\n")
+def score_contrasts(clf: Any, truth: Any) -> dict[str, float]:
+    table = clf.contrasts().assign(truth=truth.contrasts()["mean"])
+    # Classes with one covariance have no rows of variance ratios.
+    inside = table["truth"].fillna(1).between(table["hdi_low"], table["hdi_high"])
+    found = inside.groupby("quantity").mean().to_dict()
+    found["first ratio"] = inside.loc["variance_ratio"].iloc[0]
+    first, true = (model.canonical().isel(variate=0) for model in (clf, truth))
+    ends = first["correlation_low"], first["correlation_high"]
+    return found | {"canonical": covered(true["correlation_mean"], *ends).item()}
 
 
-def run(size: int, n_classes: int, priors: list[str], effort: float) -> list[dict[str, Any]]:
-    """Run all the cells that share one compiled model."""
-    warnings.simplefilter("ignore", bm.BayesModelsWarning)  # the chains are short on purpose
+def score_decisions(clf: Any, truth: Any, seed: int) -> dict[str, float]:
+    cases = truth.sample(TEST_CASES, random_state=seed)[0]
+    p = truth.predict_proba(cases)
+    predictive = clf.predictive(cases)
+    doubtful = ((p > 0.02) & (p < 0.98)).ravel()
+    decided = predictive.decide()
+    return {
+        "inside": covered(p, *predictive.interval().values())[doubtful].sum(),
+        "doubtful": doubtful.sum(),
+        "realised": 1 - p[np.arange(len(p)), decided["decision"].to_numpy()].mean(),
+        "expected": decided["expected_loss"].mean().item(),
+        "log loss": -(p * clf.predict_log_proba(cases)).sum(axis=1).mean(),
+    }
+
+
+def run(kind: str, name: str, design: Design, seeds: range) -> list[dict[str, Any]]:
+    warnings.simplefilter("ignore", bm.BayesModelsWarning)  # of copies, and of no classical value
     found = []
-    for name in (name for name, design in DESIGNS.items() if len(design.sizes) == n_classes):
-        for (cell, data), prior in product(repeats(size, name, effort), priors):
-            if prior != "reference" or cell["rows"] > size:  # or else it has no posterior
-                try:
-                    found.append({"prior": prior, **cell, **judge(PRIORS[prior], *data)})
-                except bm.FitError as error:
-                    print(f"Failed: {prior}, {cell}, repeat {data[-1]}. {error}", flush=True)
+    for seed in seeds:
+        rng = np.random.default_rng([seed, *name.encode()])
+        world = design.world(rng)
+        rows = np.broadcast_to(design.rows, len(world.means))
+        truth = bm.GaussianClassifier.from_parameters(*world[:2], rows / rows.sum())
+        clf = bm.GaussianClassifier(draws=1000, chains=1, random_state=seed)
+        clf.fit(world.members(tuple(rows), rng), np.arange(len(rows)).repeat(rows))
+        scores = score_parameters(clf, world) | score_contrasts(clf, truth)
+        if world.population is None:
+            scores |= score_decisions(clf, truth, seed)
+        found.append({"kind": kind, "design": name, **scores})
     return found
 
 
 def report(runs: pd.DataFrame) -> None:
-    keys = ["prior", "features", "rows", "design", "apart"]
-    cells = runs.groupby(keys).mean()
-    errors = runs.groupby(keys)[["mu", "variance"]].sem()
-    cells["ratio"] = (cells["realised"] / cells["expected"]).where(cells["bayes"] >= OVERLAP)
-    shown = cells[["mu", "variance", "interval", "ratio", "warned"]].join(
-        errors.add_suffix(" error")
-    )
-    print(shown.round(2).to_string(), end="\n\n")
-
-    spans = shown.groupby("prior")[["mu", "variance", "interval", "ratio"]]
-    print(spans.agg(["min", "mean", "max"]).round(2).to_string(), end="\n\n")
-    outside = (cells[["mu", "variance"]] - 0.94).abs() > 0.04 + 2 * errors
-    print("Cells outside 0.90 to 0.98 by over two standard errors:")
-    print(outside.groupby("prior").sum().to_string(), end="\n\n")
-    alone = runs[
-        runs["design"].map(lambda name: DESIGNS[name].one_feature) & (runs["features"] > 1)
-    ]
-    print("Coverage for the one feature that parts the classes:")
-    print(alone.groupby("prior")[["mu of feature 0", "variance of feature 0"]].mean().round(2))
-    print("\nCoverage by whether summary() warned:")
-    by_warning = runs.groupby(["prior", "warned"])
-    print(by_warning[["mu", "variance"]].mean().round(2).assign(fits=by_warning.size()))
-    print(
-        "\nDivergences per 1,000 draws:",
-        (2 * runs.groupby("prior")["divergences"].mean()).round(2).to_dict(),
-    )
+    for kind, own in runs.groupby("kind", sort=False):
+        cells = own.drop(columns="kind").astype(dict.fromkeys(own.columns[2:], float))
+        cells = cells.dropna(axis=1, how="all").groupby("design", sort=False).mean()
+        overall = ""
+        if "inside" in cells:
+            overall = f"Realised over expected error: {cells['realised'].sum() / cells['expected'].sum():.3f}"
+            cells["interval"] = cells.pop("inside") / cells.pop("doubtful")
+            cells["over expected"] = cells["realised"] / cells.pop("expected")
+        cells = pd.concat([cells, cells.agg(["mean", "min", "max"]).rename(str.upper)])
+        print(kind, cells.round(3).to_string(), overall, "", sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--priors", nargs="+", choices=PRIORS, default=list(PRIORS))
-    parser.add_argument("--effort", type=float, default=1, help="a factor on the repeats")
-    parser.add_argument("--csv", help="a file for the result of every repeat")
-    parser.add_argument("--papers", action="store_true", help="run the other cells")
-    parser.add_argument("--first-seed", type=int, default=0, help="of those cells")
-    arguments = parser.parse_args()
-    options = arguments.priors, arguments.effort
-    structures = product(sorted(REPEATS, reverse=True), (3, 2))
-    tasks = (delayed(run)(*each, *options) for each in structures)
-    if arguments.papers:
-        tasks = (delayed(run_paper)(name, *options, arguments.first_seed) for name in PAPERS)
-    table = pd.DataFrame([row for rows in Parallel(n_jobs=-1)(tasks) for row in rows])
-    if arguments.csv:
-        table.to_csv(arguments.csv, index=False)
-    report_contrasts(table, ["prior", *(["design"] if arguments.papers else ["features", "rows"])])
-    if not arguments.papers:
-        report(table)
+    parser.add_argument("--only", nargs="+", default=["gaussian", "lone", "wide", "real"])
+    parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--repeats", type=int, default=60)
+    given = parser.parse_args()
+    first = 1000 * given.held_out
+    # A lone feature gives one figure in each repeat, and a wide table takes long.
+    effort = {"lone": 4, "wide": 0.5}
+    tasks = (
+        delayed(run)(
+            kind, name, design, range(first, first + int(given.repeats * effort.get(kind, 1)))
+        )
+        for kind in given.only
+        for name, design in designs(given.held_out)[kind].items()
+    )
+    report(pd.DataFrame([row for rows in Parallel(n_jobs=-1)(tasks) for row in rows]))

@@ -62,7 +62,9 @@ def catboost(X: pd.DataFrame) -> Any:
 
 
 def gaussian(**options: Any) -> Callable[[pd.DataFrame], Any]:
-    return lambda X: bm.GaussianClassifier(categorical=text_columns(X), draws=250, **options)
+    return lambda X: bm.GaussianClassifier(
+        categorical=text_columns(X), progressbar=False, **options
+    )
 
 
 PEERS = {
@@ -75,7 +77,7 @@ PEERS = {
 MODELS = {
     "stack": lambda X: bm.StackedClassifier(),
     "default": gaussian(),
-    "tempered": gaussian(temperature="auto"),
+    "uncalibrated": gaussian(temperature=1),
     **PEERS,
     **({"CatBoost": catboost} if find_spec("catboost") else {}),
 }
@@ -129,8 +131,12 @@ def report(results: pd.DataFrame) -> None:
     cells = results.groupby([*KEYS, "model"], sort=False).mean()
     log_loss = cells["log loss"].clip(lower=LEAST_LOG_LOSS).unstack("model")
     logs = np.log(log_loss.div(log_loss[list(PEERS)].min(axis=1), axis=0))
-    print("The stack's log loss over the best scikit-learn peer's, by rows per class")
-    print(np.exp(logs["stack"]).unstack("rows").round(2).to_string(), end="\n\n")
+    for name in {"default", "stack"} & set(logs):
+        own = cells.xs(name, level="model").groupby(["kind", "table"]).mean()
+        table = np.exp(logs[name]).unstack("rows")
+        print(f"{name}: log loss over the best scikit-learn peer's, by rows per class")
+        table["over expected"] = own["loss"] / own["expected"]
+        print(table.round(2).to_string(), end="\n\n")
     for kind, own in cells.groupby("kind"):
         means = own.groupby("model", sort=False).mean()
         seconds = own["seconds"].xs(25, level="rows").groupby("model").mean()
@@ -152,7 +158,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # constant pixels in digits, unseen levels, and the peers' own
     kinds = {"numeric": tables.NUMERIC, "mixed": tables.MIXED}
     if given.held_out:
-        kinds = {"numeric": tables.RESERVED_NUMERIC, "mixed": tables.RESERVED_MIXED}
+        kinds = {
+            "numeric": tables.RESERVED_NUMERIC | tables.FRESH_NUMERIC,
+            "mixed": tables.RESERVED_MIXED,
+        }
     found = pd.DataFrame(
         {"kind": kind, "table": name, **row}
         for kind, loaders in kinds.items()

@@ -35,7 +35,7 @@ TWO_CLASSES = [
 ]
 LOSS = bm.Loss({"treat": {0: 1, 1: 0}, "discharge": {0: 0, 1: 1}}).with_reject(0.3, name="refer")
 RATE, CONFIDENCE, MEMBERS = 0.05, 0.95, 150
-PRIORS = {"default": None, "reference": bm.ReferencePrior(), "hierarchical": bm.HierarchicalPrior()}
+PRIORS = {"default": None, "reference": bm.ReferencePrior()}
 
 
 class Scored:
@@ -187,10 +187,7 @@ def gains_of(name: str, kind: str) -> Iterable[dict[str, Any]]:
             for power in (0.5, 1):
                 found[f"power {power}"] = fall * (1 - (12 / each) ** power) / (2**power - 1)
         else:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                found["forecast"] = before.value_of_rows(len(later) - len(first))["value"].item()
-            found["warned"] = bool(caught)
+            found["forecast"] = before.value_of_rows(len(later) - len(first))["value"].item()
         yield found
 
 

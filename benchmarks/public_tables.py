@@ -94,3 +94,17 @@ RESERVED_MIXED: dict[str, Loader] = {
     "HealthInsurance": mixed("AER", "HealthInsurance", "insurance"),
     "HELPrct": mixed("mosaicData", "HELPrct", "substance", "id"),
 }
+# These were picked by name once the default model was finished, and have the same rule.
+FRESH_NUMERIC: dict[str, Loader] = {
+    "Diabetes": numeric("heplots", "Diabetes", "group"),
+    "NeuroCog": numeric("heplots", "NeuroCog", "Dx"),
+    "Hawks": numeric(
+        "Stat2Data",
+        "Hawks",
+        "Species",
+        "Month Day Year StandardTail Tarsus WingPitFat KeelFat Crop",
+    ),
+    "possum": numeric("DAAG", "possum", "sex", "case site"),
+    "frogs": numeric("DAAG", "frogs", "pres.abs"),
+    "Wages": numeric("Ecdat", "Wages", "bluecol"),
+}

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from support import gaussian
+from support import textbook
 
 from bayesmodels.data.training import read_training
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
@@ -20,7 +20,7 @@ def uncompiled():
 
 
 def specified(X, y, **options):
-    settings = read_settings(gaussian(**options).get_params())
+    settings = read_settings(textbook(**options).get_params())
     likelihood = Likelihood.of_rows(settings.family, read_training(X, y, None), False)
     return settings.prior.resolved(likelihood).specification(likelihood)
 

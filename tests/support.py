@@ -71,6 +71,14 @@ def gaussian(covariance="full", shared=False, **options):
     return bm.GaussianClassifier(covariance=covariance, shared_covariance=shared, **options)
 
 
+STATED = bm.ConjugatePrior(pooling=0.3, strength=2, mean_strength=0.01)
+
+
+def textbook(covariance="full", shared=False, **options):
+    """Return a classifier with no hyperparameter and no calibration, unless they are asked for."""
+    return gaussian(covariance, shared, **{"prior": STATED, "temperature": 1, **options})
+
+
 def classifiers():
     """One of every kind, with "auto" settings."""
     densities = [
@@ -101,7 +109,7 @@ allow_blank_cases = pytest.mark.filterwarnings("ignore:.*no value in any:bayesmo
 class Oracle:
     """The conjugate posterior, written out class by class. `settings` is None or (p, a)."""
 
-    def __init__(self, X, y, covariance, shared, settings, mean=None, kappa=0.01, target=None):
+    def __init__(self, X, y, covariance, shared, settings, mean=None, kappa=0, target=None):
         self.covariance, self.shared = covariance, shared
         groups = [X[y == k] for k in np.unique(y)]
         self.K, self.D = K, D = len(groups), X.shape[1]
@@ -115,14 +123,16 @@ class Oracle:
             p, a = settings
             extra = np.minimum(X.var(0), 10 * np.diag(W) / (len(X) - K))
             V = np.diag((np.diag(W) + extra) / (len(X) - K + 1)) if target is None else target
+            others = (n - 1).sum() - (n - 1)
             m0 = m if mean is None else np.broadcast_to(mean, m.shape)
             self.alpha, self.kappa = n + 1, n + kappa
             self.mean = (kappa * m0 + n[:, None] * m) / self.kappa[:, None]
             own = S + np.einsum("k,kd,ke->kde", kappa * n / self.kappa, m - m0, m - m0)
+            n = n - (kappa == 0)  # a flat mean uses up a row
             if shared:
                 rows, psi = np.full(K, a + n.sum()), np.array([a * V + own.sum(0)] * K)
             else:
-                rows, psi = a + p * ((n - 1).sum() - (n - 1)) + n, a * V + p * (W - S) + own
+                rows, psi = a + p * others + n, a * V + p * (W - S) + own
             base = D if covariance == "full" else 1
         self.nu = base + rows * (D if covariance == "spherical" else 1)
         self.psi = psi

@@ -39,7 +39,7 @@ def test_exact_draws_reach_arviz_without_loading_our_pymc_code():
     code = """
 import sys, bayesmodels as bm
 clf = bm.GaussianClassifier().fit([[0.0], [1], [3], [5]], [0, 0, 1, 1])
-assert "bartlett_diagonal" in clf.idata_.posterior
+assert "log_scale" in clf.idata_.posterior
 assert not {"pytensor", "bayesmodels.models.gaussian"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

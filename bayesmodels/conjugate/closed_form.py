@@ -1,4 +1,4 @@
-"""The default prior: a normal-inverse-Wishart that is scaled to the data, and its posterior.
+"""The normal-inverse-Wishart priors that are scaled to the data, and their posteriors.
 
 `ConjugateFamily.prior` has the equations. Its pooling and strength play the parts of the two
 settings of regularised discriminant analysis.
@@ -6,6 +6,7 @@ settings of regularised discriminant analysis.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,23 +14,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesmodels.data.statistics import ClassStatistics, FactoredScatters
+from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.conjugate import Conjugate, NormalInverseWishart
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.distributions.gaussian.wide import WideConjugate
-from bayesmodels.errors import FitError, warn
-from bayesmodels.numerics.arrays import Array
-
-_NOTABLE_BIAS = 2.0  # posterior standard deviations
+from bayesmodels.errors import FitError
+from bayesmodels.numerics.arrays import Array, Variables
+from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True)
-class ConjugateFamily:
+class ConjugateFamily(Record, kind="conjugate family"):
     """The conjugate priors for one data set, indexed by pooling and strength.
 
     `mean` (K, D) and the compact `covariance` are an expert's, if given. `improper` selects the
     reference prior, for which pooling and strength are zero. `variances` (D,) may stand in for the
-    pooled ones.
+    pooled ones. Each scatter counts for the share `worth` of its degrees of freedom.
     """
 
     statistics: ClassStatistics
@@ -40,6 +41,7 @@ class ConjugateFamily:
     covariance: Array | None = None
     improper: bool = False
     variances: Array | None = None
+    worth: float = 1.0
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> Self:
@@ -82,6 +84,14 @@ class ConjugateFamily:
         family = replace(self, statistics=statistics, mean=mean, covariance=np.eye(axes.shape[1]))
         return Span(family, origin, axes)
 
+    @property
+    def others(self) -> tuple[Array, Array]:
+        """The degrees of freedom (G,) and the compact scatter that each covariance can borrow."""
+        if self.shared:
+            return np.zeros(1), 0 * self.target[None]
+        scatter = self.shape.pool(_sum_of_others(self.statistics.scatter))
+        return self.worth * _sum_of_others(self.statistics.count - 1), self.worth * scatter
+
     def prior(self, pooling: float, strength: float) -> NormalInverseWishart:
         """Return the prior with pooling p and strength a, for the pooled variances V.
 
@@ -89,41 +99,43 @@ class ConjugateFamily:
         mu[k]  ~ Normal(m_k, cov[k] / mean_strength)
         """
         n_classes, n_features = self.statistics.mean.shape
-        rows = np.array([strength])
-        scale = strength * self.target[None]
-        if not self.shared:
-            rows = rows + pooling * _sum_of_others(self.statistics.count - 1)
-            scale = scale + pooling * self.shape.pool(_sum_of_others(self.statistics.scatter))
+        rows, scatter = self.others
         base = 1 - self.shape.order(n_features) if self.improper else 1
         return NormalInverseWishart(
             self.shape,
             means=self.statistics.mean if self.mean is None else self.mean,
             kappa=np.full(n_classes, self.mean_strength),
-            dof=base + self.shape.replicates(n_features) * rows,
-            scale=scale,
+            dof=base + self.shape.replicates(n_features) * (strength + pooling * rows),
+            scale=strength * self.target + pooling * scatter,
         )
 
     def posterior(self, pooling: float, strength: float) -> Conjugate:
         """Return the posterior under these settings."""
         if self.is_wide:
             return self._wide_posterior(pooling, strength)
-        return self.prior(pooling, strength).update(self.statistics)
+        return self.prior(pooling, strength).update(self.statistics, self.worth)
 
     def _wide_posterior(self, pooling: float, strength: float) -> WideConjugate:
         """Take the means, kappa and dof from the single features, and keep the scale in factors."""
         assert self.statistics.factors is not None
         rows, owners = self.statistics.factors
         prior = self.without_correlations().prior(pooling, strength)
-        found = prior.update(self.statistics.without_correlations())
+        found = prior.update(self.statistics.without_correlations(), self.worth)
         classes = np.arange(len(prior.means))
-        loads = np.where(owners == classes[:, None], 1, pooling)
+        loads = self.worth * np.where(owners == classes[:, None], 1, pooling)
         if self.mean is not None:
             weight = np.sqrt(prior.kappa * self.statistics.count / found.kappa)
             rows = np.vstack([rows, (self.statistics.mean - self.mean) * weight[:, None]])
             loads = np.hstack([loads, np.eye(len(classes))])
-        loads = np.ones((1, len(rows))) if self.shared else loads
-        diagonal = strength * self.target_variances
+        loads = loads.max(axis=0, keepdims=True) if self.shared else loads
+        diagonal = strength * self.target_variances[None]
         return WideConjugate(self.shape, found.means, found.kappa, found.dof, diagonal, rows, loads)
+
+    def for_rows(self, statistics: ClassStatistics) -> ConjugateFamily:
+        """Return the family for some of the rows. A column that varies in none keeps its scale."""
+        own = statistics.pooled_variances
+        variances = np.where(statistics.varying(), own, self.statistics.pooled_variances)
+        return replace(self, statistics=statistics, variances=variances)
 
     def with_columns(self, mask: Array) -> ConjugateFamily:
         """Return the family for some of the features."""
@@ -141,7 +153,7 @@ class ConjugateFamily:
         if not self.shape.correlated:
             return self
         statistics = self.statistics.without_correlations()
-        variances = self.target_variances
+        variances = None if self.covariance is None else self.target_variances
         return replace(self, statistics=statistics, shape=SHAPES["diagonal"], covariance=variances)
 
 
@@ -153,57 +165,81 @@ class Span(NamedTuple):
     axes: Array  # (D, r)
 
 
-@dataclass(frozen=True, eq=False)
-class ClosedForm:
-    """A likelihood under one member of a conjugate family.
+class ScalePrior(NamedTuple):
+    """The `dof` (G, C) and compact `scale` (G, C, ...) of a prior, in each of a sampler's chains.
 
-    The prior `borrows` if a class's variances or shares owe anything to the other classes' rows.
+    `variables` has the draws, (C, ...), of any hyperparameters that they follow from.
     """
 
-    likelihood: Likelihood
-    family: ConjugateFamily
-    pooling: float
-    strength: float
-    borrows: bool = False
+    dof: Array
+    scale: Array
+    variables: Variables
 
-    @cached_property
+
+class ClosedForm(ABC):
+    """A likelihood under a conjugate family. `pooling` is the one that was stated, or else 0."""
+
+    def __init__(self, likelihood: Likelihood, family: ConjugateFamily, pooling: float) -> None:
+        self.likelihood = likelihood
+        self.family = family
+        self.pooling = pooling
+
+    @property
+    @abstractmethod
     def prior(self) -> NormalInverseWishart:
-        """The prior of the means and covariances."""
-        return self.family.prior(self.pooling, self.strength)
+        """The prior of the means and covariances, at typical values of any hyperparameters."""
 
-    @cached_property
-    def posterior(self) -> Conjugate:
+    @property
+    @abstractmethod
+    def posterior(self) -> Gaussians:
         """The posterior. If the likelihood `needs_rows`, it is only that of their stand-ins."""
-        return self.family.posterior(self.pooling, self.strength)
+
+    @property
+    def dof(self) -> Array:
+        """The posterior's, (G,), at typical values of any hyperparameters."""
+        return np.asarray(self.posterior.conjugate.dof)
+
+    @abstractmethod
+    def refitted(self, statistics: ClassStatistics) -> Conjugate:
+        """Return the posterior for other rows, at the same pooling and strength."""
+
+    @abstractmethod
+    def scale_prior(self, dof: Array, scatter: Array, rng: np.random.Generator) -> ScalePrior:
+        """Take a Gibbs step, given the dof (G, C) and scatter (G, C, ...) of the completed rows."""
 
     def check(self) -> None:
-        """Refuse a singular posterior, and warn of one whose variances run low."""
+        """Refuse a singular posterior."""
         try:
-            _ = self.posterior.log_det
+            _ = self.posterior.conjugate.log_det
         except np.linalg.LinAlgError:
             raise FitError(
                 "The prior is too weak to make up for columns that are linear functions of each "
                 "other. Raise its strength or covariance, or drop the redundant columns."
             ) from None
-        if self.family.mean is None and self.family.mean_strength * self.posterior.n_features:
-            self._warn_of_low_variances()
 
-    def _warn_of_low_variances(self) -> None:
-        """Warn if many means share each variance.
 
-        A proper prior centred on the sample means does not charge them their degrees of freedom.
-        One mean per variance is allowed for; the bias comes from any more.
-        """
-        posterior = self.posterior
-        classes_sharing = len(posterior.means) // len(posterior.dof)
-        uncharged = classes_sharing * posterior.shape.replicates(posterior.n_features) - 1
-        dof = posterior.dof.min()
-        if uncharged / np.sqrt(2 * dof) > _NOTABLE_BIAS:
-            warn(
-                "Many means share each variance, and few rows fix each mean, so this prior makes "
-                f"the variances about {uncharged / dof:.0%} too low. Use "
-                "prior=ConjugatePrior(mean_strength=0)."
-            )
+class StatedForm(ClosedForm):
+    """A likelihood under one member of a conjugate family."""
+
+    def __init__(
+        self, likelihood: Likelihood, family: ConjugateFamily, pooling: float, strength: float
+    ) -> None:
+        super().__init__(likelihood, family, pooling)
+        self.settings = pooling, strength
+
+    @cached_property
+    def prior(self) -> NormalInverseWishart:
+        return self.family.prior(*self.settings)
+
+    @cached_property
+    def posterior(self) -> Conjugate:
+        return self.family.posterior(*self.settings)
+
+    def refitted(self, statistics: ClassStatistics) -> Conjugate:
+        return self.family.for_rows(statistics).posterior(*self.settings)
+
+    def scale_prior(self, dof: Array, scatter: Array, rng: np.random.Generator) -> ScalePrior:
+        return ScalePrior(self.prior.dof[:, None], self.prior.scale[:, None], {})
 
 
 def _sum_of_others(values: Array) -> Array:

@@ -11,14 +11,13 @@ import numpy as np
 from scipy.special import fdtrc, fdtri, ndtri, stdtr
 
 from bayesmodels.conjugate.closed_form import ConjugateFamily
-from bayesmodels.conjugate.leave_one_out import HeldOut
-from bayesmodels.conjugate.tuning import choose_for_density
+from bayesmodels.conjugate.leave_one_out import HeldOut, log_densities
 from bayesmodels.data.copies import distinct_rows
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Family
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, group_rows, median
 from bayesmodels.storage.records import Record
 
 _FOLDS = 10
@@ -29,6 +28,10 @@ _TAIL_DOF = 10
 # The scores of a class borrow so many rows of the other classes' spread. Otherwise a class of two
 # rows would find every case ordinary, and it is the largest chance over classes that counts.
 _BORROWED_ROWS = 4
+_POOLINGS = np.array([0, 0.03, 0.1, 0.3, 0.6, 1])
+_STRENGTHS = np.geomspace(1e3, 1e-9, 25)  # the channels of a smooth spectrum are all but tied
+# A column is a spike in a class if one value has this share, so that its spread means little.
+_SPIKE = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class DistanceCalibration(Record, kind="yardstick"):
         if usable.sum() < _FEWEST_HELD_OUT or not statistics.varying().all():
             return None
         priors = ConjugateFamily(statistics, family.shape, family.shared)
-        settings = choose_for_density(priors, HeldOut.among(rows, statistics))
+        settings = _best_settings(priors, HeldOut.among(rows, statistics))
         distances = _held_out_distances(rows, usable, priors, settings)
         held = rows.take(usable)
         return cls(priors.posterior(*settings), *_fit_scores(distances, held, n_classes))
@@ -77,6 +80,33 @@ class DistanceCalibration(Record, kind="yardstick"):
         )
 
 
+def _best_settings(family: ConjugateFamily, held: HeldOut) -> tuple[float, float]:
+    """Return the pooling and strength under which the held-out features are best predicted."""
+    poolings = _POOLINGS[:1] if family.shared or len(family.statistics.count) == 1 else _POOLINGS
+    totals = np.zeros((len(poolings), len(_STRENGTHS)))
+    if (smooth := _smooth_columns(held)).any():
+        family = family.with_columns(smooth)
+        held = replace(held, values=held.values[:, smooth])
+        for at, pooling in enumerate(poolings):
+            logs = log_densities(family, held, pooling, _STRENGTHS)
+            own = logs[held.codes, :, np.arange(len(held.codes))]
+            totals[at] = held.weights @ np.where(np.isfinite(own).all(axis=1)[:, None], own, 0)
+    pooling, strength = np.unravel_index(totals.argmax(), totals.shape)
+    return float(poolings[pooling]), float(_STRENGTHS[strength])
+
+
+def _smooth_columns(held: HeldOut) -> Array:
+    """Mask the columns in which no class is mostly one value, which rewards a collapsed variance."""
+    smooth = np.ones(held.values.shape[1], dtype=bool)
+    for members in group_rows(held.codes) if len(held.codes) else ():
+        values = held.values[members]
+        weights = held.weights[members]
+        tied = values == median(values, weights)  # a value with over half the weight is the median
+        repeated = tied.sum(axis=0) > 1
+        smooth &= ~repeated | (weights @ tied <= _SPIKE * weights.sum())
+    return smooth
+
+
 def _held_out_distances(
     rows: LabelledRows, usable: Array, priors: ConjugateFamily, settings: tuple[float, float]
 ) -> Array:
@@ -91,12 +121,8 @@ def _held_out_distances(
         kept = class_statistics(
             rows.take(folds != fold), n_classes, correlated=priors.shape.correlated
         )
-        # The prior's scale is refitted too, except in a column that varied only in this fold.
-        variances = np.where(
-            kept.varying(), kept.pooled_variances, priors.statistics.pooled_variances
-        )
         order = np.random.default_rng(fold).permutation(size)
-        posterior = replace(priors, statistics=kept, variances=variances).posterior(*settings)
+        posterior = priors.for_rows(kept).posterior(*settings)
         held = rows.take(folds == fold)
         nested = posterior.nested_distances(held.values, order)[held.codes, np.arange(len(held))]
         scale = _per_unit_scale(posterior)[held.codes, None]

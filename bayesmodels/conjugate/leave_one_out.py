@@ -19,12 +19,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
-from bayesmodels.conjugate.shares import held_out_logs, share_prior
+from bayesmodels.conjugate.shares import held_out_logs
 from bayesmodels.data.copies import copies_to_leave_out
 from bayesmodels.data.level_counts import level_indices
 from bayesmodels.data.sample import weighted_to
 from bayesmodels.data.statistics import ClassStatistics
 from bayesmodels.data.training import LabelledRows, levels_from_hashes
+from bayesmodels.distributions.calibration import Predictions
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.numerics.arrays import EPSILON, LOG_2PI, Array, Rows, t_normaliser
 from bayesmodels.numerics.blocks import map_blocks
@@ -76,36 +77,32 @@ class HeldOut:
         return np.arange(n_classes)[:, None] == self.codes[rows]
 
 
-def leave_one_out(model: ClosedForm, method: str) -> tuple[HeldOut, Array]:
-    """Return some training rows, and log p(x | k) of all their columns without each, (K, 1, n)."""
+def leave_one_out(model: ClosedForm, method: str) -> Predictions:
+    """Return the predictions of "mle" or "unbiased" for some training rows, each without it."""
     likelihood = model.likelihood
     family = replace(model.family, statistics=likelihood.statistics)
     held = HeldOut.of(likelihood)
-    densities = np.zeros((len(likelihood.classes), 1, len(held.codes)))
+    densities = np.zeros((len(likelihood.classes), len(held.codes)))
     if likelihood.used.any():
         excess = divisor_excess(family, method)
-        densities += log_densities(family, held, model.pooling, np.array([model.strength]), excess)
+        densities += log_densities(family, held, 0.0, np.zeros(1), excess)[:, 0]
     if (levels := likelihood.levels) and levels.counts.size:
-        counts = levels.counts
-        if method.startswith("posterior"):
-            counts = counts + share_prior(levels, pooled=model.borrows)
-        leaving = held.copies * held.own_class(len(counts))
-        densities += held_out_logs(counts, levels.sizes, held.levels, leaving)[:, None]
-    return held, densities
+        leaving = held.copies * held.own_class(len(densities))
+        densities += held_out_logs(levels.counts, levels.sizes, held.levels, leaving)
+    # Count the cases that tie at a row, but not its duplicates, or the unsampled rows.
+    assert likelihood.tally.sample is not None
+    sampled = likelihood.tally.sample.frequencies.sum() / likelihood.statistics.count.sum()
+    return Predictions(
+        densities[None], held.codes, held.weights * sampled / np.maximum(held.copies, 1)
+    )
 
 
-def log_weights(family: ConjugateFamily, held: HeldOut) -> Array:
-    """Return each class's log weight without each row, (K, n), up to a constant for the row."""
-    count = family.statistics.count + (not family.improper)
-    return np.log(count[:, None] - held.copies * held.own_class(len(count)))
-
-
-def divisor_excess(family: ConjugateFamily, method: str) -> float | None:
+def divisor_excess(family: ConjugateFamily, method: str) -> float:
     """Return by how much a plug-in's divisor exceeds the posterior's degrees of freedom."""
     n_classes, n_features = family.statistics.mean.shape
     unbiased = family.shape.order(n_features) - 1
     means = family.shape.replicates(n_features) * (n_classes if family.shared else 1)
-    return {"posterior_mean": -2, "unbiased": unbiased, "mle": unbiased + means}.get(method)
+    return unbiased + means * (method == "mle")
 
 
 def log_densities(

@@ -35,8 +35,14 @@ def representative_rows(rows: LabelledRows, n_classes: int) -> LabelledRows:
     filled = mean_filled(rows, n_classes)
     if _adequate(complete, filled, n_classes) and not _selected(rows, filled, n_classes):
         return complete
+    return imputed_rows(rows, n_classes)
+
+
+def imputed_rows(rows: LabelledRows, n_classes: int) -> LabelledRows:
+    """Return the rows with each gap drawn from its class's Gaussian, given the rest of its row."""
     order = np.lexsort((*rows.values.T, rows.codes))  # so that the order of the rows is no matter
-    return _imputed(rows.take(order), filled.take(order), n_classes)
+    ordered = rows.take(order)
+    return _imputed(ordered, mean_filled(ordered, n_classes), n_classes).take(np.argsort(order))
 
 
 def _selected(rows: LabelledRows, filled: LabelledRows, n_classes: int) -> bool:

@@ -111,6 +111,18 @@ class ClassStatistics(Record):
         square = between[:, :, None] * between[:, None, :] if self.correlated else between**2
         return Scatters(count, mean, self.scatter + other.scatter + square)
 
+    def without(self, part: ClassStatistics) -> ClassStatistics:
+        """Take away some of the rows, which undoes `merge`."""
+        count = self.count - part.count
+        left = count > np.sqrt(EPSILON) * self.count
+        share = part.count / np.where(left, count, np.inf)
+        step = self.mean - part.mean
+        between = step * np.sqrt(self.count * share)[:, None]
+        square = between[:, :, None] * between[:, None, :] if self.correlated else between**2
+        scatter = self.scatter - part.scatter - square
+        scatter[~left] = 0
+        return Scatters(count * left, self.mean + share[:, None] * step, scatter)
+
     def with_more_classes(self, positions: Array, n_classes: int) -> ClassStatistics:
         """Move the classes to `positions` among more classes, of which the others are empty."""
         parts = (self.count, self.mean, self.scatter)
@@ -199,9 +211,11 @@ def class_statistics(rows: LabelledRows, n_classes: int, *, correlated: bool) ->
             return FactoredScatters.of(rows, n_classes)
     if correlated:
         check_scatter_size(n_classes, n_features)
+    total = _empty(n_classes, rows, correlated)
+    if not n_features:
+        return Scatters(rows.counts(n_classes), total.mean, total.scatter)
     # Enough rows that a block's products outweigh the cost of holding and merging its scatters.
     at_least = max(n_classes * max(_ROWS_PER_CLASS_AND_BLOCK, 4 * n_features), 2**18 // n_features)
-    total = _empty(n_classes, rows, correlated)
     step = _VALUES_BETWEEN_MERGES // n_features + 1
     if total.scatter.size > 2**20:
         step //= 8  # one block at a time, since few such scatters can be held at once

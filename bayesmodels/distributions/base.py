@@ -29,15 +29,6 @@ class DrawPlan(NamedTuple):
         return self.rng.choice(stored, self.n_draws, replace=self.n_draws > stored)
 
 
-class LeftOut(NamedTuple):
-    """Training rows (n, D), with log p(x | k) without each, (K, n), their classes and weights."""
-
-    cases: Array
-    log_density: Array
-    codes: Array
-    weights: Array
-
-
 class Traits(NamedTuple):
     """What a distribution can do, and what it costs."""
 
@@ -98,10 +89,6 @@ class Distribution(Record, ABC):
             "Only Gaussian, histogram, kernel and mixture classes can be sampled, or say what a "
             "measurement may show. The others have no density that integrates to 1."
         )
-
-    def left_out(self) -> LeftOut | None:
-        """Score some training rows by leave-one-out, if the distribution holds its rows."""
-        return None
 
     def paired_with(self, weights: ClassWeights) -> Self:
         """Return the densities with each draw weighted by the same draw of the class weights."""

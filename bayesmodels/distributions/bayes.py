@@ -188,7 +188,7 @@ class BayesTheorem:
         if plan.conditioned or self.temperature != 1:
             logs = pattern.densities.log_density(cases)
             # A temperature scales each class's weight, so that the draws average to its result.
-            offset += (1 / self.temperature - 1) * logs
+            offset += (1 / self.temperature - 1) * np.where(np.isneginf(logs), 0, logs)
         if plan.conditioned:
             joined, importance = allocate(softmax(self._logits(logs), axis=0).T, plan.n_draws)
             if (relevance := pattern.densities.log_relevance(cases, noise)) is not None:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import pdtrc
 
 from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.profiles import rounded_range
@@ -16,12 +15,11 @@ from bayesmodels.data.warnings import warn_of_blank_cases, warn_of_far_cases
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem
+from bayesmodels.distributions.calibration import Calibration, Pooled
 from bayesmodels.distributions.class_posterior import ClassPosterior
 from bayesmodels.distributions.class_weights import ClassWeights, FixedWeights
-from bayesmodels.numerics.arrays import Array, safe_log, softmax
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.records import Record
-
-_RULED_OUT = 0.01  # a probability
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +38,7 @@ class FittedModel(Record, kind="model"):
     constants: Array
     weights: ClassWeights
     densities: Distribution
-    temperature: float = 1.0
+    calibration: Calibration = Calibration()  # noqa: RUF009 (it is frozen)
     n_draws: int = 1
     seed: int = 0
     span: Array | None = None
@@ -61,7 +59,8 @@ class FittedModel(Record, kind="model"):
     @property
     def class_conditionals(self) -> Distribution:
         """The class densities of all the `modelled` columns, in the user's units."""
-        return self.densities
+        pooling = self.calibration.pooling
+        return Pooled(self.densities, pooling) if pooling else self.densities
 
     @cached_property
     def modelled(self) -> Array:
@@ -78,30 +77,24 @@ class FittedModel(Record, kind="model"):
         """The ends of most training values in each `used` column, (2, D), if they are known."""
         return self.span
 
-    @cached_property
+    @property
+    def temperature(self) -> float:
+        """What divides the log densities."""
+        return self.calibration.temperature
+
+    @property
     def overconfidence(self) -> str | None:
-        """Say so if far more held-out rows are all but ruled out of their class than should be."""
-        if (held := self.densities.left_out()) is None:
-            return None
-        joint = (
-            np.nan_to_num(held.log_density, neginf=-1e300) + safe_log(self.weights.mean)[:, None]
-        )
-        probability = softmax(joint, axis=0)
-        ruled_out = probability < _RULED_OUT
-        wrongly = ruled_out[held.codes, np.arange(len(held.codes))]
-        share = np.average(wrongly, weights=held.weights)
-        by_chance = pdtrc(wrongly.sum() - 1, (probability * ruled_out).sum() + _RULED_OUT)
-        if share < 2 * _RULED_OUT or wrongly.sum() < 3 or by_chance > 0.001:
-            return None
-        return (
-            f"Leave-one-out finds this fit overconfident: {share:.0%} of its rows give their own "
-            f"class under {_RULED_OUT}. Expect more loss than is stated, or use StackedClassifier."
-        )
+        """Say so if a model that is not calibrated is clearly too sure of held-out rows."""
+        return None
+
+    def uncalibrated(self) -> Self:
+        """Return the model whose class densities are just what its posterior says."""
+        return replace(self, calibration=Calibration())
 
     def bare(self) -> "FittedModel":
-        """Return a plain `FittedModel`, without the record of how a subclass was fitted."""
+        """Return a plain `FittedModel`, with no calibration and no record of its training."""
         plain = {field.name: getattr(self, field.name) for field in fields(FittedModel)}
-        return replace(FittedModel(**plain), span=self.usual_range)
+        return replace(FittedModel(**plain), span=self.usual_range).uncalibrated()
 
     def read(self, X: Any, owner: str = "the model") -> Table:
         """Read new cases. A column that the model ignores may hold anything."""

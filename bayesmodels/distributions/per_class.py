@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from bayesmodels.data.arguments import fix_seed
-from bayesmodels.distributions.base import Distribution, DrawPlan, LeftOut, Traits
+from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
 from bayesmodels.distributions.class_weights import LONE_CLASS, log_ratio
 from bayesmodels.errors import FitError
 from bayesmodels.numerics.arrays import Array, seeded
-from bayesmodels.numerics.blocks import map_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,23 +39,6 @@ class PerClass(Distribution, kind="per class"):
 
     def sample(self, k: int, count: int, rng: np.random.Generator) -> Array:
         return self.parts[k].sample(0, count, seeded(fix_seed(rng), "sample"))
-
-    def left_out(self) -> LeftOut | None:
-        own = [found for part in self.parts if (found := part.left_out()) is not None]
-        if len(own) < len(self.parts):
-            return None
-        cases = np.vstack([x.cases for x in own])
-        codes = np.arange(len(own)).repeat([len(x.cases) for x in own])
-        logs = np.hstack(
-            map_blocks(
-                lambda rows: self.log_density(cases[rows]), len(cases), width=self.working_values
-            )
-        )
-        logs[codes, np.arange(len(codes))] = np.hstack([x.log_density[0] for x in own])
-        weights = np.hstack([x.weights for x in own])
-        scored = ~np.isnan(logs).any(axis=0)  # a class's only row has nothing to be scored by
-        found = LeftOut(cases[scored], logs[:, scored], codes[scored], weights[scored])
-        return found if scored.any() else None
 
     def noise(self, plan: DrawPlan) -> tuple[list[Any], Array]:
         alone = plan._replace(weights=LONE_CLASS, one_of=len(self.parts))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
+from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.distributions.class_weights import ClassWeights
 from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.draws import Draws
@@ -66,5 +67,7 @@ class Engine(ABC):
         """Return the maximum-likelihood estimate, which is known to exist."""
 
     @abstractmethod
-    def posterior(self, likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Solution:
-        """Return the posterior, under a prior that has no "auto" left."""
+    def posterior(
+        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
+    ) -> Solution:
+        """Return the posterior, under a prior whose closed form, if it has one, is `model`."""

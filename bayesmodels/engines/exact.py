@@ -1,5 +1,6 @@
 """The engine for models that have a closed form."""
 
+from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
 from bayesmodels.distributions.gaussian.maximum_likelihood import maximum_likelihood
 from bayesmodels.engines.base import Engine, Sampling, Solution
@@ -23,8 +24,9 @@ class ExactEngine(Engine):
         estimate = maximum_likelihood(likelihood.statistics, family.shape, family.shared)
         return Solution(likelihood.estimated_weights(), estimate)
 
-    def posterior(self, likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Solution:
-        model = prior.closed_form(likelihood)
+    def posterior(
+        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
+    ) -> Solution:
         assert model is not None
         model.check()
         return Solution(likelihood.posterior_weights(prior.concentration), model.posterior)

@@ -15,6 +15,7 @@ from bayesmodels.data.warps import Warps
 from bayesmodels.decision.prevalence import confusion_draws, effect_of_gaps, simulated_confusion
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem
+from bayesmodels.distributions.calibration import Calibration, Replaced
 from bayesmodels.distributions.categorical import Categorical
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.gaussian.base import Gaussians
@@ -36,7 +37,6 @@ _TRAINED = "trained Gaussian fit"
 # These properties of a `Training` are saved, since the rows are not. Each has its key in a file.
 _SAVED_RESULTS = {
     "tempering": "tempering",
-    "point_estimates": "point_columns",
     "distance_calibration": "yardstick",
     "held_rows": "held_rows",
 }
@@ -47,7 +47,8 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     """Gaussian classes, with their `training` unless the parameters or draws were given.
 
     `densities` and `used` are of the numeric columns, on the scale of any `warping`. With
-    `effects`, they are those of a new subject's single row, at the covariates' training means.
+    `effects`, they are those of a new subject's single row, at the covariates' training means. A
+    calibrated `predictive` scores the cases, if it is not that of `densities`.
     """
 
     densities: Gaussians
@@ -57,6 +58,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     method: str = "given"
     trace: Trace | None = None
     effects: Effects | None = None
+    predictive: Gaussians | None = None
     categories: Categorical | None = None
     warping: Warps | None = None
     training: Training | None = None
@@ -66,6 +68,8 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     @cached_property
     def class_conditionals(self) -> Distribution:
         numeric: Distribution = self.densities
+        if self.predictive is not None:
+            numeric = Replaced(numeric, self.predictive)
         if self.warping:
             numeric = Warped(numeric, self.warping.with_columns(self.used))
         if self.categories is None or not self.used.any():
@@ -86,6 +90,11 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         """Whether the estimates use no prior, so that there is no posterior."""
         return self.method in ("mle", "unbiased")
 
+    @property
+    def has_flat_means(self) -> bool:
+        """Whether the prior on the means is as good as flat, and so no one's belief about them."""
+        return self.training is not None and self.training.prior.flat_means
+
     @cached_property
     def usual_range(self) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -97,6 +106,9 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         if finding := self.training and self.training.overconfidence():
             return f"{finding} Expect more loss than is stated; check(X, y) looks for the cause."
         return None
+
+    def uncalibrated(self) -> Self:
+        return replace(self, calibration=Calibration(), predictive=None)
 
     def on_model_scale(self, rows: LabelledRows) -> LabelledRows:
         """Return rows of all the columns as the Gaussians see them."""
@@ -220,7 +232,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         """Return the model at some posterior draws, each taken as known."""
         parameters = self.densities.draw(_SIMULATED_DRAWS, self.seed)
         picked = np.linspace(0, len(parameters.mean) - 1, _SIMULATED_DRAWS).astype(int)
-        known = [replace(self, densities=parameters.at(draw)) for draw in picked]
+        known = [replace(self, densities=parameters.at(draw), predictive=None) for draw in picked]
         if (categories := self.categories) is None:
             return known
         shares = categories.draw(_SIMULATED_DRAWS, self.seed)
@@ -247,7 +259,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
             return cls(**record)
         sources = record.pop("likelihood"), record.pop("prior"), record["method"]
         solution = Solution(record["weights"], record["densities"], effects=record.get("effects"))
-        training = Training(*sources, solution, record["temperature"])
+        training = Training(*sources, solution, record.get("categories"), record["calibration"])
         vars(training).update({name: record.pop(key) for name, key in _SAVED_RESULTS.items()})
         vars(training)["counts"] = record.pop("counts", training.likelihood.counts)
         estimates = record.pop("estimates", None) or {}

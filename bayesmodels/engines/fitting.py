@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesmodels.conjugate.closed_form import ClosedForm
+from bayesmodels.conjugate.hierarchical import worth_of_scatter
 from bayesmodels.conjugate.shares import share_prior
-from bayesmodels.conjugate.tuning import choose_temperature
 from bayesmodels.data.copies import are_mostly_copied
 from bayesmodels.data.profiles import rounded_range
 from bayesmodels.data.sample import typical_gaps
@@ -13,12 +14,14 @@ from bayesmodels.data.screening import check_column_kinds
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
 from bayesmodels.data.warps import Warps
+from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
 from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.base import Engine, Solution
-from bayesmodels.engines.exact import ExactEngine
+from bayesmodels.engines.calibrating import choose_calibration, student_t
+from bayesmodels.engines.exact import ExactEngine, why_no_closed_form
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.settings import POSTERIOR_METHODS, Settings, choose_engine
 from bayesmodels.engines.study.stand_ins import study_likelihood
@@ -42,7 +45,8 @@ def fit_rows(settings: Settings, training: TrainingSet) -> GaussianFit:
             "stated doubt is too small. Drop copies that came from a merge or from oversampling, "
             "and use class_prior= to balance classes. Pass true frequencies as sample_weight."
         )
-    fit = solve(settings, likelihood, warps)
+    levels = training.rows.values[:, training.columns.with_levels] if training.is_study else None
+    fit = solve(settings, likelihood, warps, levels)
     constants = np.where(training.empty_columns(), np.nan, fit.constants)
     for at, levels in training.columns.covariates.items():
         constants[:, at] = training.rows.values[:, at].mean() if levels is None else np.nan
@@ -50,13 +54,9 @@ def fit_rows(settings: Settings, training: TrainingSet) -> GaussianFit:
 
 
 def _likelihood(settings: Settings, training: TrainingSet) -> Likelihood:
-    """State the likelihood of a study if the rows are one, or if the prior needs gaps filled."""
-    what = settings.roles.study_arguments or "groups="
     if not training.is_study:
-        found = Likelihood.of_rows(settings.family, training, settings.prior.sets_scale)
-        if not (settings.prior.fills_gaps and found.needs_rows) or settings.family.student_t:
-            return found
-        what = f"gaps under {type(settings.prior).__name__}"
+        return Likelihood.of_rows(settings.family, training, settings.prior.sets_scale)
+    what = settings.roles.study_arguments or "groups="
     settings.check_study(what, weighted=training.rows.weights is not None)
     return study_likelihood(settings.family, training)
 
@@ -68,12 +68,18 @@ def fit_tally(settings: Settings, tally: Tally) -> GaussianFit:
     return solve(settings, likelihood, settings.warp.fixed(tally.columns))
 
 
-def solve(settings: Settings, likelihood: Likelihood, warps: Warps | None = None) -> GaussianFit:
-    """Choose every "auto" setting, and run the engine."""
+def solve(
+    settings: Settings,
+    likelihood: Likelihood,
+    warps: Warps | None = None,
+    levels: Array | None = None,
+) -> GaussianFit:
+    """Run the engine, and calibrate a posterior. `levels` (N, C) are a study's categories."""
     _check_method(settings, likelihood)
     method = settings.method
     prior = settings.prior
     sampling = settings.sampling
+    calibration = settings.calibration or Calibration()
     engine = choose_engine(settings.engine, likelihood, prior, nuts_options=bool(sampling.options))
     if sampling.options and not (engine.name == "pymc" and method in POSTERIOR_METHODS):
         warn(
@@ -81,31 +87,42 @@ def solve(settings: Settings, likelihood: Likelihood, warps: Warps | None = None
             "NUTS. Leave them out, or use engine='pymc' with method='posterior'."
         )
     if method in POSTERIOR_METHODS:
+        likelihood = replace(likelihood, worth=settings.worth or _worth(likelihood))
         prior = prior.resolved(likelihood)
-        solution = _posterior(settings, engine, likelihood, prior)
+    categories = _categories(settings, likelihood, prior)
+    predictive = None
+    if method in POSTERIOR_METHODS:
+        model = prior.closed_form(likelihood)
+        solution = engine.posterior(likelihood, prior, model, sampling)
+        if settings.calibration is None:
+            options = {"method": method, "sampling": sampling, "levels": levels}
+            calibration = choose_calibration(likelihood, model, solution, categories, **options)
+        if method == "posterior_mean":
+            solution = _at_mean(solution, model)
+        elif calibration.reshapes and (plain := student_t(model, solution)):
+            predictive = plain.reshaped(
+                calibration.pooling, calibration.shrinkage, calibration.tail
+            )
     else:
         solution = _estimate(settings, engine, likelihood)
-    temperature = settings.temperature
-    if temperature is None:
-        model = prior.closed_form(likelihood)
-        temperature = choose_temperature(model, method).temperature if model else 1.0
     return GaussianFit(
         classes=likelihood.classes,
         columns=likelihood.tally.columns,
         used=likelihood.used,
         constants=_constants(likelihood, warps),
         extremes=_extremes(likelihood, warps),
-        categories=_categories(settings, likelihood, prior),
+        categories=categories,
         warping=warps or None,
         **solution._asdict(),
-        temperature=temperature,
+        calibration=calibration,
+        predictive=predictive,
         n_draws=sampling.n_draws,
         seed=sampling.seed,
         chains=sampling.chains,
         family=settings.family,
         engine=engine.name,
         method=method,
-        training=Training(likelihood, prior, method, solution, temperature),
+        training=Training(likelihood, prior, method, solution, categories, calibration),
     )
 
 
@@ -126,13 +143,15 @@ def check_counts(settings: Settings, tally: Tally) -> None:
 
 
 def continuing(settings: Settings, earlier: GaussianFit) -> Settings:
-    """Return the settings for more rows. A loaded model keeps its earlier choices."""
+    """Return the settings for more rows. A loaded model has no rows to calibrate on anew."""
     training = earlier.require_training()
     if training.likelihood.needs_rows or training.likelihood.had_gaps:
         raise InputError(
             "This model was fitted with gaps, covariates, subjects, bounds or "
             "likelihood='student_t', so it has no statistics to add to. Use fit on all the rows."
         )
+    if obstacle := why_no_closed_form(earlier.family, training.prior):
+        raise InputError(f"This model was fitted under {obstacle}. Use fit on all the rows.")
     names = earlier.columns.names
     if settings.warp.fixed(earlier.columns).as_argument(names) != earlier.warps.as_argument(names):
         raise InputError(
@@ -141,8 +160,8 @@ def continuing(settings: Settings, earlier: GaussianFit) -> Settings:
         )
     if training.likelihood.tally.sample is not None:
         return settings
-    temperature = settings.temperature or earlier.temperature
-    return replace(settings, prior=settings.prior.resumed(training.prior), temperature=temperature)
+    calibration = settings.calibration or earlier.calibration
+    return replace(settings, calibration=calibration, worth=training.likelihood.worth)
 
 
 def _check_method(settings: Settings, likelihood: Likelihood) -> None:
@@ -162,18 +181,22 @@ def _estimate(settings: Settings, engine: Engine, likelihood: Likelihood) -> Sol
     return mle if settings.method == "mle" else unbiased(likelihood, mle)
 
 
-def _posterior(
-    settings: Settings, engine: Engine, likelihood: Likelihood, prior: Prior
-) -> Solution:
-    if settings.method == "posterior":
-        return engine.posterior(likelihood, prior, settings.sampling)
-    model = None if likelihood.needs_rows else prior.closed_form(likelihood)
-    if model is not None and np.isnan(model.posterior.variances).any():
+def _worth(likelihood: Likelihood) -> float:
+    """Return the discount for heavy tails, unless the model has those, or subjects' own effects."""
+    sample = likelihood.tally.sample
+    if sample is None or likelihood.family.student_t or likelihood.has_subjects:
+        return 1.0
+    return worth_of_scatter(sample.with_columns(likelihood.used), len(likelihood.classes))
+
+
+def _at_mean(posterior: Solution, model: ClosedForm | None) -> Solution:
+    """Plug in the posterior mean of every parameter."""
+    if model and not model.likelihood.needs_rows and np.isnan(model.posterior.variances).any():
         raise FitError(
-            "With so few rows the covariance has no posterior mean under this prior: it needs "
-            f"{3 - model.posterior.dof.min():.0f} more. Use method='posterior', or prior=None."
+            "With so few rows in some class, its covariance has no posterior mean under this "
+            "prior. Use method='posterior', or add rows."
         )
-    weights, densities, trace, effects = engine.posterior(likelihood, prior, settings.sampling)
+    weights, densities, trace, effects = posterior
     effects = effects and effects.mean()
     return Solution(FixedWeights(weights.mean), PlugIn.at_mean_of(densities), trace, effects)
 

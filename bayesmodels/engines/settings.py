@@ -15,14 +15,15 @@ from bayesmodels.data.arguments import (
 )
 from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.warps import WarpChoice
+from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.base import Engine, Sampling
-from bayesmodels.engines.exact import ExactEngine, why_no_closed_form
+from bayesmodels.engines.exact import ExactEngine
 from bayesmodels.engines.gibbs.engine import GibbsEngine
 from bayesmodels.engines.study.engine import StudyEngine
 from bayesmodels.errors import InputError, listing
-from bayesmodels.priors import ConjugatePrior, Prior, ReferencePrior
+from bayesmodels.priors import HierarchicalPrior, Prior, ReferencePrior
 
 ENGINES = ("auto", "exact", "gibbs", "pymc")
 POSTERIOR_METHODS = ("posterior", "posterior_mean")
@@ -35,23 +36,26 @@ _SET_ELSEWHERE = {
 
 @dataclass(frozen=True)
 class Settings:
-    """A model without its data, and how to solve it. `temperature` is `None` for "auto"."""
+    """A model without its data, and how to solve it.
+
+    `calibration` and `worth` are `None` if they are to be learned from the rows.
+    """
 
     family: Family
     prior: Prior
     method: str
     engine: str
-    temperature: float | None
+    calibration: Calibration | None
     sampling: Sampling
     roles: ColumnRoles
     warp: WarpChoice
+    worth: float | None = None
 
     def check_study(self, what: str, *, weighted: bool = False) -> None:
         """Refuse what does not go with covariates, subjects or bounds, which `what` names."""
         refusals = {
             "likelihood='student_t'": (self.family.student_t, "Use 'normal', with a warp."),
             "covariance='spherical'": (self.family.shape.one_variance, "Use 'diagonal'."),
-            "temperature='auto'": (self.temperature is None, "Give a number, or use GridSearchCV."),
             "sample_weight": (weighted, "Repeat each row as often as it was seen."),
             type(self.prior).__name__: (
                 not self.prior.takes_studies,
@@ -66,7 +70,7 @@ class Settings:
     def allows_empty_classes(self) -> bool:
         """Whether a class with no row has an answer: that of the prior."""
         exact = self.method in POSTERIOR_METHODS and self.engine in ("auto", "exact")
-        return exact and self.prior.fully_specified and self.temperature is not None
+        return exact and self.prior.fully_specified
 
 
 def read_settings(arguments: Mapping[str, Any]) -> Settings:
@@ -79,7 +83,7 @@ def read_settings(arguments: Mapping[str, Any]) -> Settings:
         prior if method in POSTERIOR_METHODS else ReferencePrior(),
         method,
         check_choice("engine", given["engine"], ENGINES),
-        check_auto_number("temperature", given["temperature"], 1),
+        _read_calibration(given["temperature"], method),
         _read_sampling(given),
         ColumnRoles.of(given["categorical"], given.get("covariates"), given.get("censored")),
         WarpChoice.of(given["warp"]),
@@ -91,12 +95,6 @@ def read_settings(arguments: Mapping[str, Any]) -> Settings:
         )
     if named := settings.roles.study_arguments:
         settings.check_study(named)
-    obstacle = why_no_closed_form(settings.family, settings.prior)
-    if obstacle and settings.temperature is None:
-        raise InputError(
-            f"temperature='auto' needs closed-form leave-one-out, which {obstacle} lacks. "
-            "Give a number, or use GridSearchCV."
-        )
     return settings
 
 
@@ -131,6 +129,12 @@ def choose_engine(
     return PyMCEngine()
 
 
+def _read_calibration(temperature: Any, method: str) -> Calibration | None:
+    """Read `temperature`. A classical estimate stays as the textbook has it, unless told not to."""
+    number = check_auto_number("temperature", temperature, 1)
+    return None if number is None and method in POSTERIOR_METHODS else Calibration(number or 1.0)
+
+
 def _read_family(given: Mapping[str, Any]) -> Family:
     return Family(
         SHAPES[check_choice("covariance", given["covariance"], tuple(SHAPES))],
@@ -159,7 +163,7 @@ def _check_prior(prior: Any) -> Prior:
             f"LKJPrior() or CustomPrior(f), not {prior!r}. For the probabilities of the classes, "
             "use class_prior."
         )
-    return (prior or ConjugatePrior()).checked()
+    return (prior or HierarchicalPrior()).checked()
 
 
 def _check_sampler_kwargs(options: Any) -> Mapping[str, Any]:

@@ -10,12 +10,15 @@ import numpy as np
 from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.conjugate.distances import DistanceCalibration
 from bayesmodels.conjugate.leave_one_out import leave_one_out
-from bayesmodels.conjugate.tuning import Tempering, choose_temperature
-from bayesmodels.distributions.gaussian.conjugate import Conjugate
+from bayesmodels.conjugate.overconfidence import Tempering
+from bayesmodels.distributions.calibration import Calibration, Predictions
+from bayesmodels.distributions.categorical import Categorical
+from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.maximum_likelihood import corrected_for_bias
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.base import Solution
+from bayesmodels.engines.calibrating import cross_validated
 from bayesmodels.engines.settings import POSTERIOR_METHODS, choose_engine
 from bayesmodels.engines.study.engine import StudyEngine
 from bayesmodels.errors import FitError
@@ -34,7 +37,8 @@ class Training:
     prior: Prior
     method: str
     solution: Solution
-    temperature: float
+    categories: Categorical | None
+    calibration: Calibration
 
     @property
     def reported_prior(self) -> Prior | None:
@@ -66,47 +70,48 @@ class Training:
         return self.prior.closed_form(self.likelihood)
 
     @property
-    def exact_posterior(self) -> Conjugate | None:
+    def exact_posterior(self) -> Gaussians | None:
         """The posterior in closed form, if there is one."""
+        if self.solution.densities.margins is not None:
+            return self.solution.densities
         if self.reported_prior and self.closed_form and not self.likelihood.needs_rows:
             return self.closed_form.posterior
         return None
 
     @cached_property
     def tempering(self) -> Tempering | None:
-        """What leave-one-out says of the temperature, where it can be asked."""
-        model = self._held_out_model
-        return choose_temperature(model, self.method) if model else None
+        """What leave-one-out says of a classical estimate's temperature, where it can be asked."""
+        model = None if self.reported_prior else self._held_out_model
+        return model and Tempering.of(leave_one_out(model, self.method), model.likelihood.counts)
 
     def overconfidence(self) -> str | None:
-        """Say so if leave-one-out shows that the probabilities are clearly too sure."""
-        if self.temperature != 1 or not (self.tempering and self.tempering.overconfident):
+        """Say so if leave-one-out shows that a classical estimate is clearly too sure."""
+        tempering = self.tempering
+        if self.calibration.temperature != 1 or not (tempering and tempering.overconfident):
             return None
-        # A study takes only a number.
-        remedy = f"{self.tempering.temperature:.2g}" if self.likelihood.regression else '"auto"'
         return (
-            f"Leave-one-out finds this fit overconfident: temperature={remedy} would lower its "
-            f"log loss by {self.tempering.gain_per_row:.2g} nats a case."
+            f"Leave-one-out finds this fit overconfident, by {tempering.gain_per_row:.2g} nats a "
+            f"case. Use the default method and temperature, or temperature={tempering.temperature:.2g}."
         )
 
     @cached_property
     def held_rows(self) -> tuple[Array, Array, Array] | None:
         """Some training rows' held-out probabilities (n, K), classes (n,) and weights (n,)."""
         model = self._held_out_model
-        if model is None or self.likelihood.needs_rows:  # with gaps, its rows are only stand-ins
+        if model is None or self.likelihood.needs_rows:  # new members may lack other features
             return None
-        held, densities = leave_one_out(model, self.method)
-        logits = densities[:, 0].T / self.temperature + safe_log(self.solution.weights.mean)
-        scored = np.isfinite(logits.max(axis=1))
-        held = held.take(scored)
-        if len(np.unique(held.codes)) < len(self.likelihood.classes):
+        calibration = self.calibration
+        held: Predictions
+        if self.reported_prior is None:
+            held = leave_one_out(model, self.method)
+        else:
+            shapes = [(calibration.pooling, calibration.shrinkage)], [calibration.tail]
+            held = cross_validated(model, self.categories, self.method, *shapes)
+        densities, codes, weights = held.scored()
+        if len(np.unique(codes)) < len(self.likelihood.classes):
             return None
-        # Count the cases that tie at a row, but not its duplicates, or the unsampled rows.
-        sample = self.likelihood.tally.sample
-        assert sample is not None
-        sampled = sample.counts(len(self.likelihood.classes)) / self.likelihood.counts
-        cases = held.weights * sampled[held.codes] / np.maximum(held.copies, 1)
-        return softmax(logits[scored], axis=1), held.codes, cases
+        logits = densities[0].T / calibration.temperature + safe_log(self.solution.weights.mean)
+        return softmax(logits, axis=1), codes, weights
 
     @cached_property
     def estimates(self) -> dict[str, Solution]:
@@ -126,10 +131,12 @@ class Training:
                 found.setdefault("unbiased", unbiased(likelihood, mle))
         return found
 
-    @cached_property
-    def point_estimates(self) -> dict[str, Array]:
-        """The `estimates` as `parameter_vector`s, which is all that older files have of them."""
-        return {name: parameter_vector(x) for name, x in self.estimates.items()}
+    @property
+    def whole_mle(self) -> Gaussians | None:
+        """The MLE, unless there is none, or an early file has it without its correlations."""
+        mle = self.estimates.get("mle")
+        is_whole = mle and mle.densities.shape.correlated == self.likelihood.family.shape.correlated
+        return mle.densities if mle and is_whole else None
 
     @cached_property
     def distance_calibration(self) -> DistanceCalibration | None:

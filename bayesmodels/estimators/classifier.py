@@ -123,9 +123,10 @@ class Classifier(ClassifierMixin, Estimator):
         Examples
         --------
         >>> import bayesmodels as bm
-        >>> clf = bm.GaussianClassifier().fit([[0], [1], [3], [5]], ["well", "well", "ill", "ill"])
+        >>> X, y = [[0], [1], [2], [3], [6], [7], [8], [9]], ["well"] * 4 + ["ill"] * 4
+        >>> clf = bm.GaussianClassifier().fit(X, y)
         >>> loss = Loss({"treat": {"ill": 0, "well": 1}, "wait": {"ill": 5, "well": 0}})
-        >>> clf.decide([[0], [2]], loss)["decision"].values.tolist()
+        >>> clf.decide([[1], [4]], loss)["decision"].values.tolist()
         ['wait', 'treat']
         """
         predictive = self._predictive(self._cases(X), class_prior, groups)

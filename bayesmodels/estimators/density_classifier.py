@@ -1,6 +1,7 @@
 """Bayes' theorem with any density for each class, and with one volume shared by all."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,21 +9,27 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from bayesmodels.data.arguments import check_count, check_finite, fix_seed
+from bayesmodels.data.arguments import check_auto_number, check_count, check_finite, fix_seed
+from bayesmodels.data.copies import distinct_rows
+from bayesmodels.data.folds import Folds
 from bayesmodels.data.labels import check_classes, read_class_prior
-from bayesmodels.data.screening import complete_rows
-from bayesmodels.data.training import TrainingSet, read_training
+from bayesmodels.data.screening import CompleteRows, complete_rows
+from bayesmodels.data.training import LabelledRows, TrainingSet, read_training
 from bayesmodels.distributions.base import Distribution
+from bayesmodels.distributions.bayes import BayesTheorem
+from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate, pooled
 from bayesmodels.distributions.class_weights import ClassWeights, DirichletWeights, FixedWeights
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.nonparametric import neighbours
 from bayesmodels.distributions.nonparametric.points import Points
 from bayesmodels.distributions.per_class import OtherDensity, PerClass
-from bayesmodels.errors import FitError, InputError, listing
+from bayesmodels.errors import FitError, InputError, listing, silenced
 from bayesmodels.estimators.base import Density, fit_density
 from bayesmodels.estimators.classifier import Classifier, ProperClassifier
 from bayesmodels.estimators.densities import KernelDensity
 from bayesmodels.numerics.arrays import Array
+
+_POOLINGS = (0.0, 0.001, 0.01, 0.03, 0.1, 0.3)
 
 
 class _AssignablePrior(Classifier):
@@ -69,6 +76,10 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
         `GaussianDensity`, or any other with `fit` and a `score_samples` in logs.
     class_prior : "uniform" or mapping by label, optional
         By default, the classes' shares.
+    temperature : "auto" or float >= 1
+        "auto" calibrates the class probabilities by cross-validation: it tempers the densities, and
+        mixes each with a share of their mean, so that no class is ruled out. A number only divides
+        the log densities, so 1 gives the textbook's rule.
     draws : int
         The number in all, for `uncertainty` and intervals.
     random_state : int or NumPy generator, optional
@@ -95,11 +106,13 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
         density: Any = None,
         *,
         class_prior: str | Mapping[Any, float] | None = None,
+        temperature: float | str = "auto",
         draws: int = 1000,
         random_state: Any = None,
     ) -> None:
         self.density = density
         self.class_prior = class_prior
+        self.temperature = temperature
         self.draws = draws
         self.random_state = random_state
 
@@ -114,31 +127,31 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
                 f"density must be an estimator such as KernelDensity(), not {template!r}."
             )
         n_draws = check_count("draws", self.draws, least=2)
+        temperature = check_auto_number("temperature", self.temperature, 1)
         seed = fix_seed(self.random_state)
         training = read_training(X, y, sample_weight)
         weights = _class_weights(training, self.class_prior)
         everyone = complete_rows(training)
-        densities = {label: clone(template) for label in training.classes.tolist()}
-        for k, (label, density) in enumerate(densities.items()):
-            members = everyone.rows.take(everyone.rows.codes == k)
-            members = replace(members, codes=np.zeros_like(members.codes))
-            try:
-                if isinstance(density, Density):
-                    density._fit_class(members, everyone, seed)
-                else:
-                    fit_density(density, members)
-            except FitError as error:
-                raise FitError(f"In class {label!r}: {error}") from None
-        joined = PerClass(tuple(_distribution(x, everyone.used) for x in densities.values()))
+        densities, joined = _fit_classes(template, everyone, training.classes, seed)
+        if temperature is None:
+            calibration = _calibration(template, everyone, training.classes, seed)
+        else:
+            calibration = Calibration(temperature)
         model = FittedModel.of(
             everyone,
             training.classes,
             weights=weights,
             densities=joined,
+            calibration=calibration,
             n_draws=n_draws,
             seed=seed,
         )
         return self._commit(model, densities_=densities)
+
+    @property
+    def temperature_(self) -> float:
+        """The temperature in use."""
+        return self._model.temperature
 
 
 class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
@@ -214,6 +227,42 @@ def _class_weights(training: TrainingSet, class_prior: Any) -> ClassWeights:
     if class_prior is None:
         return DirichletWeights(counts)
     return FixedWeights(read_class_prior(class_prior, training.classes))
+
+
+def _fit_classes(
+    template: Any, everyone: CompleteRows, classes: Array, seed: int
+) -> tuple[dict[Any, Any], PerClass]:
+    """Return each class's fitted estimator, and all their densities together."""
+    densities = {label: clone(template) for label in classes.tolist()}
+    for k, (label, density) in enumerate(densities.items()):
+        members = everyone.rows.take(everyone.rows.codes == k)
+        members = replace(members, codes=np.zeros_like(members.codes))
+        try:
+            if isinstance(density, Density):
+                density._fit_class(members, everyone, seed)
+            else:
+                fit_density(density, members)
+        except FitError as error:
+            raise FitError(f"In class {label!r}: {error}") from None
+    return densities, PerClass(tuple(_distribution(x, everyone.used) for x in densities.values()))
+
+
+def _calibration(template: Any, everyone: CompleteRows, classes: Array, seed: int) -> Calibration:
+    """Calibrate on folds of the rows. A fold that leaves too few rows to fit is not scored."""
+    counts = everyone.rows.counts(len(classes))
+    folds = Folds.of(distinct_rows(everyone.rows), counts)
+    logs = np.full((len(_POOLINGS), len(classes), len(folds.rows)), np.nan)
+    for held, kept in folds:
+        if everyone.rows.weights is None:  # another library's density may take no weights
+            kept = LabelledRows(kept.values, kept.codes).take(
+                np.arange(len(kept)).repeat(kept.frequencies.round().astype(np.intp))
+            )
+        with suppress(ValueError), silenced():
+            joined = _fit_classes(template, everyone._replace(rows=kept), classes, seed)[1]
+            theorem = BayesTheorem(DirichletWeights(counts), joined, folds.rows.values[held])
+            logs[..., held] = [pooled(theorem.log_likelihood.T, x) for x in _POOLINGS]
+    candidates = [Calibration(pooling=x) for x in _POOLINGS]
+    return calibrate(Predictions(logs, folds.rows.codes, folds.weights), candidates, counts)
 
 
 def _distribution(density: Any, used: Array) -> Distribution:

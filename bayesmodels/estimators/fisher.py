@@ -150,7 +150,7 @@ class FisherDiscriminant(
         settings = read_settings(template.get_params())
         likelihood = Likelihood.of_rows(settings.family, training, scale_given=False)
         if likelihood.why_no_maximum():
-            prior = ConjugatePrior(mean_strength=0, strength=1.0 + len(training.columns))
+            prior = ConjugatePrior(pooling=0, strength=1.0 + len(training.columns))
             settings = replace(settings, method="posterior_mean", prior=prior)
         return solve(settings, likelihood)
 

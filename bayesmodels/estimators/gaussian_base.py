@@ -72,7 +72,7 @@ class GaussianEstimator(Estimator):
 
     @property
     def prior_(self) -> Prior | None:
-        """The prior with every "auto" replaced, or `None` if the method uses none."""
+        """The prior that was used, or `None` if the method uses none."""
         training = self._model.training
         prior = training and training.reported_prior
         return None if prior is None else clone(prior)
@@ -119,11 +119,6 @@ class GaussianEstimator(Estimator):
             A categorical column has a `share` for each "column=level". Covariates add a `slope`
             for each "feature ~ covariate", and subjects an `icc` for each feature. If any column is
             warped, a last column gives the `scale` of each mean and variance.
-
-        Warns
-        -----
-        CalibrationWarning
-            If the prior was fitted to the data so far that the intervals probably miss too often.
         """
         return summary.summarise(self._model, check_number("prob", prob, 0, 1, strict=True))
 

@@ -65,15 +65,16 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         subjects and bounds with no compile. "pymc" uses an optimiser for the MLE and NUTS for the
         posterior. "auto" takes the first of these that serves, and skips "gibbs" if given
         `sampler_kwargs`.
-    prior : ConjugatePrior, HierarchicalPrior, ReferencePrior, LKJPrior or CustomPrior, optional
-        By default ``ConjugatePrior()``, which is instant. To report parameters, use
-        ``HierarchicalPrior()``. Unused by "mle" and "unbiased".
+    prior : HierarchicalPrior, ConjugatePrior, ReferencePrior, LKJPrior or CustomPrior, optional
+        By default ``HierarchicalPrior()``. Unused by "mle" and "unbiased".
     likelihood : {"normal", "student_t"}
         The second is for data with outliers. Its degrees of freedom are learned.
     class_prior : "uniform" or mapping by label, optional
         By default it is learned: the classes' shares, or a Dirichlet posterior.
-    temperature : float >= 1 or "auto"
-        Divides the predictive log densities. 1 is exactly what the PyMC model says.
+    temperature : "auto" or float >= 1
+        "auto" calibrates a posterior's class probabilities on held-out training rows, and leaves
+        "mle" and "unbiased" as they are. A number only divides the predictive log densities, so 1
+        gives the plain posterior predictive.
     draws : int
         The draws in each chain, so that there are `draws * chains` in all.
     chains : int
@@ -132,7 +133,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         prior: Prior | None = None,
         likelihood: str = "normal",
         class_prior: str | Mapping[Any, float] | None = None,
-        temperature: float | str = 1.0,
+        temperature: float | str = "auto",
         draws: int = 1000,
         chains: int = 4,
         random_state: Any = None,
@@ -290,11 +291,6 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
             `distance`, under the mean of the two covariances. They are adjusted for covariates and
             subjects, and are on the `scale` of any warp. What does not exist is missing.
 
-        Warns
-        -----
-        CalibrationWarning
-            If the prior hides a difference that the rows show, or makes an interval mislead.
-
         See Also
         --------
         canonical, bayesmodels.plots.contrasts
@@ -339,8 +335,6 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         -----
         DataWarning
             If there are too few rows for the classical values, which are then NaN.
-        CalibrationWarning
-            If the posterior's correlations are probably too high.
 
         See Also
         --------
@@ -373,11 +367,6 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         xarray.Dataset
             Along `rows`, the `value` and its Monte Carlo error `mcse`. It rises towards the
             `ceiling`, which is the mean `epistemic_loss` of future cases.
-
-        Warns
-        -----
-        CalibrationWarning
-            If the classes seem not to be as the model says.
 
         See Also
         --------

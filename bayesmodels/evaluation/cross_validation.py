@@ -49,9 +49,9 @@ _SETS_PREVALENCE = {"class_weight", "class_prior", "priors"}
 _DEFAULT_MODELS: dict[str, dict[str, Any]] = {
     "mle": {"method": "mle"},
     "unbiased": {"method": "unbiased"},
-    "posterior_mean": {"method": "posterior_mean"},
-    "posterior": {},
-    "tempered": {"temperature": "auto"},
+    "posterior_mean": {"method": "posterior_mean", "temperature": 1},
+    "posterior": {"temperature": 1},
+    "tempered": {},
 }
 
 

@@ -55,7 +55,7 @@ class Algebra:
 
     def outer(self, vector: Tensor) -> Tensor:
         """Return v v'."""
-        return vector[:, None] * vector
+        return vector[..., :, None] * vector[..., None, :]
 
     def sandwich(self, outer: Tensor, inner: Tensor) -> Tensor:
         """Return A B A'."""

@@ -8,50 +8,64 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import helmert
-from scipy.special import chdtri
 
+from bayesmodels.conjugate.closed_form import ClosedForm
+from bayesmodels.conjugate.hierarchical import HierarchicalForm
+from bayesmodels.conjugate.hyperparameters import WIDE_SPREAD, strengths
 from bayesmodels.data.statistics import ClassStatistics, group_sums
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.regression import Regression
-from bayesmodels.numerics.arrays import Array, Variables
-from bayesmodels.numerics.matrices import DENSE, Matrices
-
-AS_GOOD_AS_FLAT = 10.0  # a normal's width, in units of the spread of the class means
-_STANDS_OUT = 0.01  # the chance that a feature's means are so far apart, if it is like the rest
+from bayesmodels.numerics.arrays import EPSILON, Array, Variables
+from bayesmodels.numerics.matrices import Matrices
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Standardised coordinates, ``u = matrix @ (x - class mean)``, for a conjugate `prior`.
+    """Standardised coordinates, ``u = matrix @ (x - class mean)``, for a conjugate `model`.
 
     In them the data's `scatter` and the prior's `scale` are both diagonal, (G, D), and the prior's
     posterior covariances are near I. NUTS then sees almost independent variables, whatever
     the units and correlations.
     """
 
-    prior: NormalInverseWishart
-    statistics: ClassStatistics
+    model: ClosedForm
     matrix: Array
     scale: Array
     scatter: Array
 
     @classmethod
-    def of(cls, prior: NormalInverseWishart, statistics: ClassStatistics) -> Self:
+    def of(cls, model: ClosedForm) -> Self:
         """Whiten the sum of scale and scatter, after which one rotation diagonalises both."""
+        prior, statistics, worth = model.prior, model.family.statistics, model.family.worth
         matrices = prior.matrices
-        scatter = group_sums(statistics.scatter, prior.shared)
+        scatter = worth * group_sums(statistics.scatter, prior.shared)
         total = prior.scale + prior.shape.pool(scatter)
-        matrix = matrices.whitener(matrices.times(total, 1 / prior.update(statistics).wishart_dof))
+        dof = prior.update(statistics, worth).wishart_dof
+        matrix = matrices.whitener(matrices.times(total, 1 / dof))
         if prior.scale.any():
             rotation = matrices.diagonalise(matrices.sandwich(matrix, prior.scale))[1]
             matrix = matrices.product(rotation, matrix)
         scale = matrices.diagonal(matrices.sandwich(matrix, prior.scale))
         scatter = matrices.diagonal(matrices.sandwich(matrix, scatter))
-        return cls(prior, statistics, matrix, scale, np.maximum(scatter, 0))
+        return cls(model, matrix, scale, np.maximum(scatter, 0))
+
+    @property
+    def prior(self) -> NormalInverseWishart:
+        """The conjugate prior, at typical values of any hyperparameters."""
+        return self.model.prior
+
+    @property
+    def statistics(self) -> ClassStatistics:
+        """The statistics of the rows, or of their stand-ins."""
+        return self.model.family.statistics
+
+    @property
+    def worth(self) -> float:
+        """The share of its degrees of freedom that a scatter counts for, as `scatter` has it."""
+        return self.model.family.worth
 
     @property
     def pooled_sd(self) -> Array:
@@ -64,14 +78,6 @@ class Basis:
         """`matrix` for rows that are in units of `pooled_sd`."""
         matrices = self.prior.matrices
         return matrices.product(self.matrix, matrices.from_diagonal(self.pooled_sd))
-
-    @property
-    def unit_scatters(self) -> Array:
-        """Each class's compact scatter, in units of `pooled_sd`."""
-        matrices = self.prior.matrices
-        return matrices.sandwich(
-            matrices.from_diagonal(1 / self.pooled_sd), self.statistics.scatter
-        )
 
     def on_diagonal(self, values: Array) -> Array:
         """Return values (..., D) for each free variance."""
@@ -106,6 +112,7 @@ class Statistics:
         shape = basis.prior.shape
         fixed = likelihood.fixed_weights
         self.count = basis.statistics.count  # (K,)
+        self.discounted_count = 1 + basis.worth * (self.count - 1)
         self.sample_mean = basis.statistics.mean  # (K, D)
         self.pooled_sd = basis.pooled_sd  # (D,)
         self.to_user_units = shape.matrices.inverse(basis.matrix)
@@ -182,107 +189,37 @@ class LKJConstants:
         self.sd_spread = float(sd_spread)
 
 
-class UnitScatter:
-    """For `HierarchicalPrior`: what the rows add to each covariance, in pooled deviations."""
+class HierarchyConstants:
+    """What the default prior reads, in pooled deviations. `None` marks a setting that is learned."""
 
     def __init__(self, basis: Basis) -> None:
-        prior = basis.prior
-        count = basis.statistics.count
-        rows = count - (len(count) == 1)  # a lone mean is flat, and uses up one row
-        self.unit_scatter = prior.shape.pool(group_sums(basis.unit_scatters, prior.shared))
-        self.added_dof = prior.shape.replicates(prior.n_features) * group_sums(rows, prior.shared)
+        assert isinstance(basis.model, HierarchicalForm)
+        solved = basis.model.hierarchy.whole
+        shape = basis.prior.shape
+        matrices = shape.matrices
+        size = basis.prior.n_features
+        units = matrices.outer(basis.pooled_sd)
+        rows, scatter = solved.others
+        self.order = float(shape.order(size))
+        self.replicates = float(shape.replicates(size))
+        self.target = solved.target / units
+        self.other_rows = np.maximum(rows, EPSILON)  # (G,)
+        self.other_scatter = scatter / units
+        self.ridge = matrices.from_diagonal(solved.ridge) / units
+        self.pooling = None if solved.learns_pooling else np.full(len(rows), solved.pooling or 0.0)
+        self.strength = solved.strength
+        self.spread = None if solved.learns_spread else WIDE_SPREAD
+        self.least_log_strength, self.most_log_strength = np.log(
+            strengths(shape.order(size))[[0, -1]]
+        )
 
-
-class StandIns:
-    """For `HierarchicalPrior` in a study: what its stand-ins would add to each covariance."""
-
-    def __init__(self, basis: Basis, regression: Regression) -> None:
-        matrices = basis.prior.matrices
+        # These only set the coordinates of NUTS. A study's stand-ins count subjects, and not rows.
+        regression = basis.model.likelihood.regression
+        counted = group_sums(basis.statistics.count, basis.prior.shared)
+        rows = counted if regression is None else group_sums(regression.count, basis.prior.shared)
         self.unit_basis = basis.unit_matrix
-        # Twice its log determinant, with the 2^-D of the Wishart's constant.
-        halved = matrices.gram(self.unit_basis) / 2
-        self.log_det_basis = matrices.log_det(matrices.whitener(halved))
-        self.stand_in_dof = group_sums(regression.count, basis.prior.shared)
-        per_subject = self.stand_in_dof / group_sums(basis.statistics.count, basis.prior.shared)
-        self.stand_in_scatter = matrices.from_diagonal(basis.scatter * per_subject[:, None])
-
-
-class UnitMeans:
-    """For `HierarchicalPrior` with several classes: their means, in pooled deviations.
-
-    One shared strength would shrink the means too far along a direction that separates the classes
-    unusually well. So the classes have their own centres, whose contrasts are Normal(0, excess),
-    in two kinds of direction. One is a feature that stands out from the rest. The other is a strong
-    principal component, where the prior is flat, since any bias would reach every feature at once.
-
-    Those contrasts, (K - 1, D), are `own_location` + `own_step` @ score, and the score's posterior
-    is near the standard normal.
-    """
-
-    def __init__(self, basis: Basis, *, by_component: bool) -> None:
-        matrices = basis.prior.matrices
-        mean = basis.statistics.mean
-        self.origin = mean[0] + (mean - mean[0]).mean(axis=0)  # in the user's units, (D,)
-        self.unit_mean = (mean - self.origin) / basis.pooled_sd  # (K, D)
-        self.unit_squares = matrices.diagonal(UnitScatter(basis).unit_scatter)  # (G, D)
-        self.unit_root = matrices.root(_pooled_correlation(basis))
-        self.unit_whitener = matrices.inverse(self.unit_root)
-        self.mean_noise = float((1 / basis.statistics.count).mean())  # a sample mean's variance
-
-        contrasts = helmert(len(mean)) @ self.unit_mean
-        dof = len(contrasts)
-        spread, usual = _spreads(contrasts, self.mean_noise)
-        ratio = np.maximum(spread / usual - chdtri(dof, _STANDS_OUT) / dof, 0)  # excess over usual
-        axes = matrices.from_diagonal(np.full(len(ratio), np.sqrt(usual)))
-        if by_component and basis.prior.shape.correlated:
-            ratio, axes = _with_components(basis, contrasts, ratio, usual)
-        white = matrices.apply(matrices.inverse(axes), contrasts.T).T
-        freed = ratio / (1 + ratio)
-        self.spread_of_means = np.sqrt(max(usual, 1))
-        self.own_location = matrices.apply(axes, (freed * white).T).T
-        self.own_step = axes * np.sqrt(freed)
-        self.own_mean = -white * np.sqrt(freed)  # of the score's prior
-        self.own_sd = np.sqrt(1 + ratio)
-        self.common_mean = self.unit_mean - helmert(len(mean)).T @ self.own_location
-
-
-def _spreads(contrasts: Array, noise: float) -> tuple[Array, float]:
-    """Return the mean square of each column, and the usual one, which outliers cannot move."""
-    dof = len(contrasts)
-    spread = (contrasts**2).mean(axis=0)
-    return spread, max(np.median(spread) * dof / chdtri(dof, 0.5), noise)
-
-
-def _with_components(
-    basis: Basis, contrasts: Array, ratio: Array, usual: float
-) -> tuple[Array, Array]:
-    """Add the strong components' excess to the features', and diagonalise the sum.
-
-    A component is strong if its variance is past (1 + sqrt(D / N))^2, which is the most that
-    independent features give by chance (Marchenko and Pastur, 1967). The results are ratios (D,)
-    and axes A, for which the excess is A diag(ratios) A', and the usual spread is A A'.
-    """
-    count = basis.statistics.count
-    sizes, vectors = np.linalg.eigh(_pooled_correlation(basis))
-    left = contrasts / (1 + ratio)  # by the features' own centres
-    spread, among = _spreads(left @ vectors / np.sqrt(sizes), (1 / count).mean())
-    strong = sizes > (1 + np.sqrt(len(sizes) / count.sum())) ** 2
-    if not strong.any():
-        return ratio, np.sqrt(usual) * np.eye(len(sizes))
-    wide = strong * sizes * AS_GOOD_AS_FLAT**2 * np.maximum(spread, 1)
-    excess = np.diag(usual * ratio) + (vectors * wide) @ vectors.T
-    root = vectors * np.sqrt(np.where(strong, among * sizes, usual))
-    ratios, rotation = DENSE.diagonalise(DENSE.sandwich(np.linalg.inv(root), excess))
-    axes = root @ rotation.T
-    # Saved draws are of these coordinates, so their signs must not depend on the machine.
-    return ratios, axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
-
-
-def _pooled_correlation(basis: Basis) -> Array:
-    """Shrink the pooled correlations by one row for each feature, so that they always exist."""
-    shape = basis.prior.shape
-    size = basis.prior.n_features
-    spare = shape.order(size)
-    pooled = shape.pool(basis.unit_scatters.sum(axis=0)) / shape.replicates(size)
-    identity = shape.matrices.from_diagonal(np.ones(size))
-    return (pooled + spare * identity) / (spare + basis.statistics.count.sum())
+        self.pivot_steps = basis.on_diagonal(np.arange(float(size))) * shape.correlated
+        self.added_dof = self.replicates * basis.worth * rows
+        self.added_scatter = matrices.from_diagonal(
+            shape.pool(basis.scatter) * (rows / counted)[:, None]
+        )

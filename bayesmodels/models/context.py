@@ -13,7 +13,7 @@ from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.errors import InputError
 from bayesmodels.models.algebra import Tensor, algebra_for
 from bayesmodels.models.constants import Statistics
-from bayesmodels.models.specification import ALONG_ROWS, DATA_PREFIX, UNREPORTED, Specification
+from bayesmodels.models.specification import ALONG_ROWS, DATA_PREFIX, Specification
 
 Move: TypeAlias = Callable[[Tensor], Tensor]
 Numbers = TypeVar("Numbers")
@@ -78,7 +78,7 @@ class Context:
     @cached_property
     def near(self) -> NormalInverseWishart:
         """A conjugate posterior that is near the true one, by which variables can be scaled."""
-        return self.basis.prior.update(self.basis.statistics)
+        return self.basis.prior.update(self.basis.statistics, self.basis.worth)
 
     def sized(self, value: Any) -> Tensor:
         """Hold a number or array that depends on the numbers of features or classes.
@@ -119,14 +119,13 @@ class Context:
     def sizes(self, *dims: str) -> dict[str, Any]:
         """Return the `dims` and the `shape` of a random variable.
 
-        Besides the model's own dims there are "covariance" (G), "contrast" (K - 1) and "axis" (D).
+        Besides the model's own dims there are "covariance" (G) and "axis" (D).
         Within each covariance, "pivot" runs over the free variances, which are the pivots of its
         Cholesky factor, and "pair" over the correlations. A study has "regressor", "bound" and
         "gap".
         """
         lengths = {
             "covariance": self.structure.n_covariances,
-            "contrast": self.structure.n_classes - 1,
             "axis": self.structure.n_features,
             "pivot": self.structure.n_variances,
             "pair": self.structure.n_pairs,
@@ -148,26 +147,6 @@ class Context:
         if not self.specification.likelihood.hides_scale:
             return "cov" if shape.correlated else "variance", self.sizes("label", *dims)
         return "scale", self.sizes("covariance", *(["pivot"] if shape.one_variance else dims))
-
-    def reparametrised(
-        self,
-        name: str,
-        prior: Callable[..., Tensor],
-        dims: tuple[str, ...],
-        from_standard: Callable[[Tensor], tuple[Tensor, Tensor]],
-    ) -> Tensor:
-        """Make a variable ~ ``prior(shape=)``, which NUTS reaches through `from_standard`.
-
-        That gives the variable, and terms that sum to the log Jacobian up to a constant. Unlike
-        one of PyMC's transforms, it may read any earlier variable.
-        """
-        sizes = self.sizes(*dims)
-        distribution = prior(shape=sizes["shape"])
-        if not self.only_for_nuts:
-            return self.model.register_rv(distribution, name, dims=dims)
-        variable, log_jacobian = from_standard(pm.Flat(f"{name}_standard{UNREPORTED}", **sizes))
-        pm.Potential(f"{name}_prior", pm.logp(distribution, variable) + log_jacobian)
-        return pm.Deterministic(name, variable, dims=dims)
 
     def scale(self, parameters: Parameters) -> Tensor:
         """Return the compact scale matrices, (G, ...)."""

@@ -95,6 +95,13 @@ def NormalMeans(
     )
 
 
+def WideMeans(
+    name: str, centre: Tensor, sd: Array, *, near: NormalInverseWishart, **dims: Any
+) -> Tensor:
+    """Make means (K, D) ~ Normal(centre, sd), which do not depend on the covariances."""
+    return pm.Normal(name, centre, sd, default_transform=_Means(near), **dims)
+
+
 def FlatMeans(name: str, *, near: NormalInverseWishart, **dims: Any) -> Tensor:
     """Make means (K, D) with a constant, improper density."""
     options = _sampled_from(near.means, _Means(near)) | dims

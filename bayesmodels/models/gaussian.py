@@ -6,7 +6,7 @@
     y[n]   ~ Categorical(weight)                 the label of row n
     x[n]   ~ Normal(mu[y[n]], cov[y[n]])         its features: the likelihood
 
-The default prior has kappa = 0.01, and takes the rest from the data in `conjugate/closed_form.py`.
+The default prior has means that are as good as flat, and `hierarchical.py` gives its dof and scale.
 Other priors replace some of the first three lines, and `covariates.py`, `subjects.py` and
 `censoring.py` each add a term to the last. `standardised.py` is the same model, but faster.
 There are K classes, D features and G covariances: K, or 1 if shared. A "compact" covariance is
@@ -32,9 +32,12 @@ from bayesmodels.models.distributions import (
     Jeffreys,
     NormalByClass,
     NormalMeans,
+    WideMeans,
 )
 from bayesmodels.models.specification import Specification
 from bayesmodels.models.study_rows import places_of
+
+_AS_GOOD_AS_FLAT = 100.0  # standard deviations, so that the prior weighs a ten-thousandth of a row
 
 
 def observed_model(
@@ -112,7 +115,7 @@ def conjugate_prior(
 ) -> Parameters:
     """Make the normal-inverse-Wishart, from `centre` (K, D), its `dof` (G,) and compact `scale`."""
     cov = covariances(context, dof, scale)
-    mu = means(context, centre, cov, kappa)
+    mu = means(context, centre, cov, kappa, proper=scale is not None)
     return context.from_moments(mu, context.algebra.root(cov))._replace(scale=cov)
 
 
@@ -129,9 +132,25 @@ def covariances(context: Context, dof: Tensor, scale: Tensor | None) -> Tensor:
     return cov if context.structure.shape.correlated else context.algebra.lower(cov, None)
 
 
-def means(context: Context, centre: Tensor, cov: Tensor, kappa: Tensor | None) -> Tensor:
-    """Make the class means, (K, D). With no `kappa` the prior is flat."""
-    dims = context.sizes("label", "feature")
-    if kappa is None:
-        return FlatMeans("mu", near=context.near, **dims)
-    return NormalMeans("mu", centre, cov, kappa, near=context.near, **dims)
+def means(
+    context: Context, centre: Tensor, cov: Tensor, kappa: Tensor | None, *, proper: bool
+) -> Tensor:
+    """Make the class means, (K, D). With no `kappa` the prior is flat, or if `proper`, very wide."""
+    options = {"near": context.near, **context.sizes("label", "feature")}
+    if kappa is not None:
+        return NormalMeans("mu", centre, cov, kappa, **options)
+    if proper:
+        return WideMeans("mu", centre, _AS_GOOD_AS_FLAT * context.basis.pooled_sd, **options)
+    return FlatMeans("mu", **options)
+
+
+def prior_model(specification: Specification) -> pm.Model:
+    """Build the prior alone, of all but the categories."""
+    with pm.Model(coords=specification.coords, model=None) as model:
+        context = Context(specification, plain=True)
+        specification.declare_weights(context)
+        if context.structure.n_features:
+            class_parameters(context)
+        if context.structure.n_regressors:
+            covariates.slopes(context)
+    return model

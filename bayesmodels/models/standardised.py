@@ -92,10 +92,13 @@ def _triangle(context: Context, prior: BartlettPrior) -> tuple[Tensor, Tensor | 
 def _of_statistics(context: Context, parameters: Parameters) -> Tensor:
     """Return the normal log likelihood up to a constant, from counts, means and scatters.
 
-    Twice each class's term is -n log|cov| - n (m - mu)' cov^-1 (m - mu) - trace(cov^-1 S).
+    Twice each class's term is -n log|cov| - n (m - mu)' cov^-1 (m - mu) - trace(cov^-1 S). For
+    heavy tails, the default prior discounts S and its n - 1 degrees of freedom.
     """
-    per_row = parameters.log_det - (parameters.offset**2).sum(axis=-1) / 2
-    return (context.statistics.count * per_row).sum() - _whitened_scatter(context, parameters) / 2
+    statistics = context.statistics
+    of_means = statistics.count * (parameters.offset**2).sum(axis=-1)
+    by_class = statistics.discounted_count * parameters.log_det - of_means / 2
+    return by_class.sum() - _whitened_scatter(context, parameters) / 2
 
 
 def _whitened_scatter(context: Context, parameters: Parameters) -> Tensor:

@@ -101,7 +101,7 @@ def _draw_category(
 
 
 def _density(classifier: Any, cases: Any) -> Array:
-    """Return p(x | k), (n, K), with any temperature undone."""
+    """Return p(x | k), (n, K), as the model has it before any calibration."""
+    model = fitted_model(classifier).uncalibrated()
     with grid_warnings_hidden():
-        tempered = classifier.explain(cases)["log_likelihood"].to_numpy()
-    return np.exp(tempered * fitted_model(classifier).temperature)
+        return np.exp(model.theorem(model.read(cases)).log_likelihood)

@@ -109,6 +109,7 @@ class Problem:
             method=self.method,
             prior=prior,
             class_prior=self.class_prior,
+            temperature=1,
             draws=_DRAWS,
             chains=1,
             random_state=0,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
+from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily, StatedForm
 from bayesmodels.conjugate.shares import share_prior
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.class_weights import ClassWeights, SampledWeights
@@ -34,13 +34,14 @@ class Prior(Record, BaseEstimator, ABC):
 
     has_closed_form = False
     uses_the_data = True  # for its centre or scale, so that its tail areas are not exact
+    learns_scales = False  # as the default does, so that it has hyperparameters
     borrows = False  # from the other classes, for a class's variances and categories
     sets_scale = False  # it can give a variance to a column that has no spread
     has_units = False  # it holds numbers on the scale of the features
     fully_specified = False  # it is proper and owes nothing to the data, so it needs no row at all
     flat_slopes = False  # or else they have the weak prior of models/covariates.py
     takes_studies = True  # with covariates, subjects or bounds
-    fills_gaps = False  # it cannot integrate gaps out, so it takes them as a study's unknown cells
+    flat_means = True  # or as good as flat, which would inflate a distance between them
     concentration = 1.0  # of the Dirichlet prior on the class weights
     # A promise that its variables are of order 1 and keep within their bounds, and that it reads
     # no number but its `constants`. Its graph is then reused without being inspected, and has
@@ -52,12 +53,8 @@ class Prior(Record, BaseEstimator, ABC):
         """Return a copy that later changes cannot reach, or refuse the arguments."""
         return clone(self)
 
-    def resolved(self, likelihood: Likelihood) -> Self:
-        """Return the prior with every "auto" chosen, or refuse data that it cannot serve."""
-        return self
-
-    def resumed(self, earlier: Prior) -> Self:
-        """Return the prior for further batches, when the rows to choose "auto" from are gone."""
+    def resolved(self, likelihood: Likelihood) -> Prior:
+        """Return the prior that suits the data, or refuse data that it cannot serve."""
         return self
 
     def describe(self) -> str:
@@ -88,8 +85,7 @@ class Prior(Record, BaseEstimator, ABC):
     def basis(self, likelihood: Likelihood) -> Basis:
         """Return the coordinates for the likelihood: its own closed form's, or a weak prior's."""
         model = self.closed_form(likelihood)
-        model = model or ClosedForm(likelihood, ConjugateFamily.of(likelihood), 0.0, 1.0)
-        return Basis.of(model.prior, model.family.statistics)
+        return Basis.of(model or StatedForm(likelihood, ConjugateFamily.of(likelihood), 0.0, 1.0))
 
     def constants(self, basis: Basis) -> dict[str, Any]:
         """Return the numbers that `declare` reads from its context. New ones need no compile."""

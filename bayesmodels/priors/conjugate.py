@@ -1,4 +1,4 @@
-"""The priors that have a closed form: the default, and its improper limit."""
+"""The priors that have a closed form: the normal-inverse-Wishart, and its improper limit."""
 
 from __future__ import annotations
 
@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
-from bayesmodels.conjugate.leave_one_out import HeldOut
-from bayesmodels.conjugate.tuning import choose_settings
+from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily, StatedForm
+from bayesmodels.conjugate.hierarchical import HierarchicalForm, Hierarchy
 from bayesmodels.data.arguments import check_auto_number, check_finite, check_number, is_auto
 from bayesmodels.data.labels import by_label
 from bayesmodels.data.tables import Columns
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.errors import InputError, listing
-from bayesmodels.models.constants import BartlettPrior, Basis
+from bayesmodels.models.constants import BartlettPrior, Basis, HierarchyConstants
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.matrices import Matrices, why_no_covariance
 from bayesmodels.priors.base import Prior
@@ -27,17 +26,29 @@ if TYPE_CHECKING:
     from bayesmodels.models.context import Context, Parameters
 
 
+_VAGUE = 0.01  # rows
+
+
 class ClosedFormPrior(Prior):
-    """One member of a `ConjugateFamily`."""
+    """A prior from a `ConjugateFamily`."""
 
     has_closed_form = standardised = True
 
+    @property
+    def target_accept(self) -> float | None:  # type: ignore[override]
+        return 0.9 if self.learns_scales else None
+
     def constants(self, basis: Basis) -> dict[str, Any]:
-        return vars(BartlettPrior(basis))
+        learned = vars(HierarchyConstants(basis)) if self.learns_scales else {}
+        return vars(BartlettPrior(basis)) | learned
 
     def declare(self, context: Context) -> Parameters:
-        from bayesmodels.models import gaussian, standardised
+        from bayesmodels.models import gaussian, hierarchical, standardised
 
+        if self.learns_scales and context.only_for_nuts:
+            return hierarchical.standardised_hierarchical_prior(context)
+        if self.learns_scales:
+            return hierarchical.hierarchical_prior(context)
         if not context.plain:
             return standardised.bartlett_prior(context)
         prior = context.basis.prior
@@ -47,23 +58,26 @@ class ClosedFormPrior(Prior):
 
 
 class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
-    """Normal-inverse-Wishart prior scaled to the data, with Dirichlet(1) class weights.
+    """Normal-inverse-Wishart prior, any part of which you can state.
 
-    By default this is empirical Bayes: the data set the prior's centre and scale, so units never
-    matter. With `mean`, `covariance`, a numeric `strength` and ``pooling=0`` it is independent of
-    the data.
+    With numbers for `pooling` and `strength` it is the textbook's conjugate prior. With `mean`,
+    `covariance` and ``pooling=0`` too, it is independent of the data. If either is "auto", it is
+    `HierarchicalPrior` with your parts in place, so each class has a free scale for each feature.
+    The class weights are Dirichlet(1).
 
     Parameters
     ----------
     pooling : float in [0, 1] or "auto"
-        The share of the other classes' rows that a class's covariance borrows.
+        The share of the other classes' rows that a class's covariance borrows. If you state both
+        `covariance` and `strength`, "auto" is 0, so that your belief has just the weight you gave.
     strength : float > 0 or "auto"
-        The weight, in rows, of the pooled variances (or of `covariance`). "auto" settings are
-        chosen by leave-one-out.
+        The weight, in rows, of the pooled variances (or of `covariance`). The posterior averages
+        over an "auto" setting.
     mean : float, array of shape (D,) or (K, D), or mapping by label, optional
         The prior mean of the class means, in your units. By default, each class's own mean.
-    mean_strength : float >= 0
-        The weight of `mean`, in rows. Zero makes the prior on the means flat.
+    mean_strength : float >= 0, optional
+        The weight of `mean`, in rows. By default it is 0.01 if `mean` is given, and otherwise 0,
+        which makes the prior on the means flat.
     covariance : float or array of shape (D,) or (D, D), optional
         The covariance that you expect, in your units. By default, the pooled variances.
 
@@ -83,7 +97,7 @@ class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
         pooling: float | str = "auto",
         strength: float | str = "auto",
         mean: Any = None,
-        mean_strength: float = 0.01,
+        mean_strength: float | None = None,
         covariance: Any = None,
     ) -> None:
         self.pooling = pooling
@@ -101,12 +115,20 @@ class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
         return self.mean is not None or self.covariance is not None
 
     @property
+    def learns_scales(self) -> bool:  # type: ignore[override]
+        return is_auto(self.pooling) or is_auto(self.strength)
+
+    @property
+    def flat_means(self) -> bool:  # type: ignore[override]
+        return self.mean is None or not self._kappa
+
+    @property
     def uses_the_data(self) -> bool:  # type: ignore[override]
-        return self.borrows or (self.mean is None and self.mean_strength > 0)
+        return self.borrows or self.learns_scales or (self.mean is None and self._kappa > 0)
 
     @property
     def fully_specified(self) -> bool:  # type: ignore[override]
-        return not (self.uses_the_data or is_auto(self.strength)) and self.mean_strength > 0
+        return not self.uses_the_data and self._kappa > 0
 
     @property
     def borrows(self) -> bool:  # type: ignore[override]
@@ -115,38 +137,46 @@ class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
     def checked(self) -> Self:
         check_auto_number("pooling", self.pooling, 0, 1)
         check_auto_number("strength", self.strength, 0, strict=True)
-        check_number("mean_strength", self.mean_strength, 0)
+        check_number("mean_strength", self._kappa, 0)
         return clone(self)
 
-    def resolved(self, likelihood: Likelihood) -> Self:
-        given = [None if is_auto(x) else float(x) for x in (self.pooling, self.strength)]
-        if None not in given:
-            return self
-        if not likelihood.used.any():  # there is nothing to choose
-            return self.resumed(ConjugatePrior(pooling=0.0, strength=1.0))
-        family = self._family(likelihood)
-        pooling, strength = choose_settings(family, HeldOut.of(likelihood), *given)
-        return clone(self).set_params(pooling=pooling, strength=strength)
-
-    def resumed(self, earlier: Prior) -> Self:
-        weak = {"pooling": 0.0, "strength": 1.0}  # if the earlier prior had no such settings
-        open_names = [name for name in weak if is_auto(getattr(self, name))]
-        return clone(self).set_params(**{x: getattr(earlier, x, weak[x]) for x in open_names})
+    def resolved(self, likelihood: Likelihood) -> Prior:
+        found = clone(self)
+        if self.mean_strength is None and likelihood.lacks_a_mean:
+            found.set_params(mean_strength=_VAGUE)
+        # Free scales would undo a stated strength, if no pooling is left to learn or called for.
+        alone = likelihood.family.shared or len(likelihood.classes) == 1
+        if is_auto(self.pooling) and not is_auto(self.strength) and (alone or self.sets_scale):
+            found.set_params(pooling=0.0)
+        return found
 
     def closed_form(self, likelihood: Likelihood) -> ClosedForm:
-        settings = float(self.pooling), float(self.strength)
-        return ClosedForm(likelihood, self._family(likelihood), *settings, self.borrows)
+        family = self._family(likelihood)
+        if not likelihood.used.any():  # there is no covariance to learn about
+            return StatedForm(likelihood, family, 0.0, 1.0)
+        if not self.learns_scales:
+            return StatedForm(likelihood, family, float(self.pooling), float(self.strength))
+        stated = (None if is_auto(x) else float(x) for x in (self.pooling, self.strength))
+        return HierarchicalForm(
+            likelihood, Hierarchy(replace(family, worth=likelihood.worth), *stated)
+        )
 
     def describe(self) -> str:
         settings = {"pooling": self.pooling, "strength": self.strength}
         parts = [f"{name}={repr(x) if is_auto(x) else f'{x:.3g}'}" for name, x in settings.items()]
         parts += [f"{x}=..." for x in ("mean", "covariance") if getattr(self, x) is not None]
-        if self.mean_strength != ConjugatePrior().mean_strength:
+        if self.mean_strength is not None:
             parts.append(f"mean_strength={self.mean_strength:.3g}")
         return f"ConjugatePrior({', '.join(parts)})"
 
+    @property
+    def _kappa(self) -> float:
+        if self.mean_strength is None:
+            return 0.0 if self.mean is None else _VAGUE
+        return self.mean_strength
+
     def _family(self, likelihood: Likelihood) -> ConjugateFamily:
-        family = replace(ConjugateFamily.of(likelihood), mean_strength=self.mean_strength)
+        family = replace(ConjugateFamily.of(likelihood), mean_strength=self._kappa)
         columns = likelihood.tally.columns.numeric()
         used = likelihood.used[likelihood.tally.columns.is_numeric]
         if self.mean is not None:
@@ -176,14 +206,14 @@ class ReferencePrior(ClosedFormPrior, kind="ReferencePrior"):
     flat_slopes = True
     uses_the_data = False
 
-    def resolved(self, likelihood: Likelihood) -> Self:
+    def resolved(self, likelihood: Likelihood) -> Prior:
         likelihood.require_maximum("ReferencePrior gives no proper posterior")
         return self
 
     def closed_form(self, likelihood: Likelihood) -> ClosedForm:
         family = ConjugateFamily.of(likelihood)
         family = replace(family, statistics=likelihood.spanning_statistics, improper=True)
-        return ClosedForm(likelihood, family, pooling=0.0, strength=0.0)
+        return StatedForm(likelihood, family, pooling=0.0, strength=0.0)
 
 
 def _expert_mean(mean: Any, classes: Array, columns: Columns) -> Array:

@@ -41,7 +41,7 @@ class CustomPrior(Prior, kind="CustomPrior"):
     >>> settings = CustomPrior(prior)  # for covariance="diagonal"
     """
 
-    uses_the_data = False
+    uses_the_data = flat_means = False
     has_units = True
     takes_studies = False
 

@@ -23,10 +23,10 @@ from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.maximum_likelihood import why_no_mle
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.errors import CalibrationWarning, DataWarning, UnavailableError, warn
+from bayesmodels.errors import DataWarning, UnavailableError, warn
 from bayesmodels.numerics.arrays import Array, Variables
 from bayesmodels.numerics.matrices import DENSE
-from bayesmodels.reporting.classical import runs_high
+from bayesmodels.reporting.separation import squared_distances
 
 _DIMS = {
     "correlation": ("variate",),
@@ -67,12 +67,7 @@ class Variates(NamedTuple):
         total = self.within + self.between
         sd = np.sqrt(DENSE.diagonal(total))[..., None] * np.sqrt(1 + self.eigenvalue[:, None])
         kept, whole = ((DENSE.whitener(x) ** 2).sum(axis=1) for x in (total, self.within))
-        with np.errstate(invalid="ignore"):  # all the means may be the same
-            share = self.eigenvalue / self.eigenvalue.sum(axis=1, keepdims=True)
-        return {
-            "correlation": np.sqrt(self.eigenvalue / (1 + self.eigenvalue)),
-            "share": share,
-            "wilks_lambda": np.exp(-np.log1p(self.eigenvalue[:, ::-1]).cumsum(axis=1))[:, ::-1],
+        return _strengths(self.eigenvalue) | {
             "coefficient": self.directions * np.sqrt(DENSE.diagonal(self.within))[..., None],
             "structure": total @ self.directions / sd,
             "partial_lambda": kept / whole,
@@ -145,7 +140,7 @@ def canonical(fit: GaussianFit, prob: float) -> xr.Dataset:
     dof = np.nan if why_not else _residual_dof(fit)
     tests = _tests(estimates, len(fit.classes) - 1, dof)
     found = {name: (_DIMS[name], x * (np.nan if why_not else 1)) for name, x in estimates.items()}
-    found |= tests | _posterior(fit, reference, dof, prob)
+    found |= tests | _posterior(fit, reference, prob)
     if why_not and fit.training:
         warn(f"The classical values and tests are blank, since {why_not}", DataWarning)
     coords = {"variate": 1 + np.arange(reference.eigenvalue.shape[1]), "feature": fit.features}
@@ -218,7 +213,7 @@ def _why_no_estimate(fit: GaussianFit) -> str | None:
     if training.has_classical_theory:
         described = (fit.family.shape, fit.classes, fit.features)
         return why_no_mle(likelihood.statistics, *described, shared=True)
-    if "mle" in training.estimates:
+    if training.whole_mle:
         return None
     return likelihood.why_no_maximum() or "this fit has no maximum-likelihood estimate."
 
@@ -251,38 +246,38 @@ def _tests(estimates: dict[str, Array], contrasts: int, dof: float) -> Variables
     }
 
 
-def _posterior(fit: GaussianFit, reference: Variates, dof: float, prob: float) -> Variables:
+def _posterior(fit: GaussianFit, reference: Variates, prob: float) -> Variables:
     """Return each quantity's posterior mean and interval, which are blank if there are none."""
     has_draws = fit.densities.traits.has_draws
-    variates = _variates(fit, fit.draw().parameters if has_draws else _own_parameters(fit))
+    parameters = None
+    if has_draws and fit.densities.unit_marginal(fit.n_draws) is None:
+        parameters = fit.draw().parameters
+    variates = _variates(fit, parameters or _own_parameters(fit))
     matched, cosines = variates.matched_to(reference)
     # The strengths are defined by their rank, and the directions by their match.
     draws = variates.quantities()
     draws |= {name: x for name, x in matched.quantities().items() if len(_DIMS[name]) == 2}
+    if has_draws and (fit.has_flat_means or parameters is None):
+        shares = _counts(fit) / _counts(fit).sum()
+        draws |= _strengths(squared_distances(fit, parameters, _design(fit), shares))
     found: Variables = {}
     for name, values in draws.items():
         mean = values.mean(axis=0) * (np.nan if fit.is_classical else 1)
         ends = np.full((2, mean.size), np.nan)
-        if has_draws:
+        if len(values) > 1:
             ends[:] = _compat.hdi(values.reshape(fit.chains, -1, mean.size), prob)
         parts = zip(("mean", "low", "high"), (mean, *ends.reshape(2, *mean.shape)), strict=True)
         found |= {f"{name}_{part}": (_DIMS[name], x) for part, x in parts}
-    found["stability"] = (("variate",), cosines.mean(axis=0) * (1 if has_draws else np.nan))
-    if has_draws and fit.training:
-        _warn_if_too_strong(fit, variates, reference, dof)
+    found["stability"] = (("variate",), cosines.mean(axis=0) * (1 if parameters else np.nan))
     return found
 
 
-def _warn_if_too_strong(fit: GaussianFit, drawn: Variates, reference: Variates, dof: float) -> None:
-    """Compare the sum of the eigenvalues with (dof - D - 1) trace(E^-1 H) - D (K - 1), over N."""
-    rows = _counts(fit).sum()
-    noise = fit.used.sum() * (len(fit.classes) - 1) / rows
-    spare = dof - fit.used.sum() - 1
-    unbiased = max(spare / rows * reference.eigenvalue.sum() - noise, 0) if spare > 0 else np.nan
-    if runs_high(drawn.eigenvalue.sum(axis=1), unbiased, noise):
-        warn(
-            "The posterior's canonical correlations are probably too high, as the classical ones "
-            "are, since the doubt about each feature's means adds to them. Go by any p_value, or "
-            "use fewer features. HierarchicalPrior() allows for part of that.",
-            CalibrationWarning,
-        )
+def _strengths(eigenvalue: Array) -> dict[str, Array]:
+    """Return the quantities that follow from the eigenvalues (S, C) alone."""
+    with np.errstate(invalid="ignore"):  # all the means may be the same
+        share = eigenvalue / eigenvalue.sum(axis=1, keepdims=True)
+    return {
+        "correlation": np.sqrt(eigenvalue / (1 + eigenvalue)),
+        "share": share,
+        "wilks_lambda": np.exp(-np.log1p(eigenvalue[:, ::-1]).cumsum(axis=1))[:, ::-1],
+    }

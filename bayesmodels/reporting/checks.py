@@ -39,7 +39,7 @@ _ADVICE = {
     "skew": "Use warp='auto', or if that does not mend it, cut the feature into categories.",
     "outliers": "Look for errors in these rows, or use likelihood='student_t'.",
     "clusters": "The class may hold subgroups. Label them, or use DensityClassifier.",
-    "spread": "Give each class its own variances, under prior=HierarchicalPrior().",
+    "spread": "Give each class its own variances, under the default prior.",
     "association": "These categories repeat each other's evidence. Merge them, or drop one.",
     "subjects": "A group's rows are alike, so the stated doubt is too small. Pass groups= to fit.",
     "correlation": "Use covariance='full', or the same evidence is counted twice.",

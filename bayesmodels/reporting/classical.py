@@ -15,18 +15,6 @@ from bayesmodels.errors import CalibrationWarning, warn
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.matrices import DENSE
 
-# In benchmarks/coverage.py and its like, the default's 94% intervals for variances cover under
-# about 85% past either of these limits.
-#
-# The posterior claims this many times the degrees of freedom that all the rows together have.
-_MOST_CLAIMED = 1.5
-# Or it borrows this share of a class's variances, when the class has too few rows to show that it
-# is like the others, or when its rows are on average more than a standard error from the result.
-_MOST_BORROWED = 0.3
-_FEWEST_DOF = 20
-# The same holds of a prior that moves every variance by this many standard errors.
-_MOST_INFLATION = 1.0
-
 
 class OwnRows(NamedTuple):
     """Counts (K, 1), means (K, D), and unbiased variances (G, D) with their dof (G, 1).
@@ -154,53 +142,16 @@ def _column(weight: Array, mean: Array, variance: Array) -> Array:
     return np.concatenate([weight, mean, np.broadcast_to(variance, mean.shape)], axis=None)
 
 
-def warn_if_intervals_mislead(model: ClosedForm) -> None:
-    """Warn where a closed-form prior borrows or inflates so much that its intervals miss."""
-    if model.family.improper:
-        _warn_if_inflated(model)
-    elif model.borrows:
-        _warn_if_borrowed(model.posterior, OwnRows.of(model.likelihood))
-
-
-def _warn_if_borrowed(posterior: Conjugate, own: OwnRows) -> None:
-    dof = posterior.dof[:, None]
-    borrowed = 1 - own.dof / dof
-    gaps = np.log(own.variance * dof / posterior.metric_diagonal)
-    contradicted = np.nansum(gaps**2 / polygamma(1, own.dof / 2)) > np.isfinite(gaps).sum()
-    unchecked = (own.dof < _FEWEST_DOF) | contradicted
-    if dof.max() > _MOST_CLAIMED * own.dof.sum() or (unchecked & (borrowed > _MOST_BORROWED)).any():
-        warn(
-            f"Up to {borrowed.max():.0%} of what this fit knows of a variance comes from a prior "
-            "that was itself fitted to the data, so its intervals probably miss more often than "
-            "they state. Report ci_low and ci_high, or use prior=HierarchicalPrior(), or "
-            "ReferencePrior() with covariance='diagonal'.",
-            CalibrationWarning,
-        )
-
-
-def _warn_if_inflated(model: ClosedForm) -> None:
+def warn_if_inflated(model: ClosedForm) -> None:
     """Under the reference prior, a full covariance raises each variance by (n - 1) / (n - D)."""
     dof = model.family.without_correlations().posterior(0, 0).dof
     if (regression := model.likelihood.regression) is not None:  # its stand-ins count subjects
         dof = regression.dof - len(regression.centre)
     factor = dof / (dof + 1 - model.family.shape.order(model.likelihood.used.sum()))
-    errors = np.log(factor) / np.sqrt(polygamma(1, dof / 2))
-    if (errors > _MOST_INFLATION).any():
+    if (np.log(factor) ** 2 > polygamma(1, dof / 2)).any():  # by more than a standard error
         warn(
-            "With so few rows for each feature, this prior on a full covariance makes variances up "
-            f"to {factor.max():.2g} times too large, so their intervals probably miss more often "
-            "than they state. Report ci_low and ci_high, or use prior=HierarchicalPrior() or "
-            "covariance='diagonal'.",
+            "With so few rows for each feature, ReferencePrior makes the variances of a full "
+            f"covariance up to {factor.max():.2g} times too large, so their intervals probably "
+            "miss more often than they state. Use prior=None, or covariance='diagonal'.",
             CalibrationWarning,
         )
-
-
-def runs_high(draws: Array, unbiased: float, noise: float) -> bool:
-    """Tell whether the draws of a squared distance between means lie well above its estimate.
-
-    The sample means' errors add `noise` to it, and under a flat prior the draws add that again.
-    This serves where there is no `unbiased` estimate.
-    """
-    excess = 2 * noise if np.isnan(unbiased) else np.median(draws) - unbiased
-    sd = np.subtract(*np.quantile(draws, [0.84, 0.16])) / 2  # its moments may be infinite
-    return bool(excess > _MOST_INFLATION * sd)

@@ -12,16 +12,14 @@ from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.training import Training
-from bayesmodels.errors import CalibrationWarning, InputError, listing, warn
+from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.reporting.classical import runs_high
+from bayesmodels.reporting.separation import squared_distances
 from bayesmodels.reporting.summary import as_table, posterior_columns, warn_of_intervals
 from bayesmodels.reporting.two_samples import TwoSamples, difference_of_shares
 
 # What each quantity is if the classes are alike.
 IF_ALIKE = {"difference": 0, "effect_size": 0, "variance_ratio": 1, "distance": 0}
-_MOST_NAMED = 3  # in a warning
 _WORKING_COPIES = 8  # of the draws, while ArviZ summarises them
 
 
@@ -49,10 +47,7 @@ def contrasts(fit: GaussianFit, against: Any, prob: float) -> pd.DataFrame:
     parts.sort(key=lambda part: (list(IF_ALIKE).index(part.quantity), pairs.index(part.pair)))
     table = pd.concat([_summarised(part, fit.chains, prob) for part in parts])
     table = table.drop(columns="prior_share").set_axis(_index(fit, parts))
-    if has_draws and fit.training:
-        warn_of_intervals(fit)
-        _warn_of_hidden(table, fit.training)
-        _warn_of_long_distances(fit, parts)
+    warn_of_intervals(fit)
     if fit.warping:
         names = fit.features.tolist()
         scales = dict(zip(names, fit.scales, strict=True))
@@ -93,18 +88,18 @@ def _numeric_rows(fit: GaussianFit, pairs: list[list[int]], prob: float) -> Iter
     if not fit.used.any():
         return
     training = fit.training
-    points = {name: x.densities for name, x in training.estimates.items()} if training else {}
-    points.pop("unbiased", None)  # a function of unbiased estimates is not itself unbiased
-    draws, has_distance = None, True
+    # A function of unbiased estimates is not itself unbiased, so `TwoSamples` gives that column.
+    points = {"mle": training.whole_mle} if training and training.whole_mle else {}
+    draws, are_whole = None, False
     if fit.densities.traits.has_draws:
-        draws, has_distance = _draws(fit)
+        draws, are_whole = _draws(fit)
     elif not fit.is_classical:
         points["mean"] = fit.densities
     for pair in pairs:
         at_points = {name: between(ParameterDraws.of(x), pair) for name, x in points.items()}
         at_draws = between(draws, pair) if draws else {}
-        if not has_distance:
-            del at_draws["distance"]
+        if draws and (fit.has_flat_means or not are_whole):
+            at_draws["distance"] = _distances(fit, draws if are_whole else None, pair)
         samples = training and TwoSamples.of(training, pair)
         for quantity in IF_ALIKE:
             if quantity == "variance_ratio" and fit.family.shared:
@@ -123,15 +118,16 @@ def _draws(fit: GaussianFit) -> tuple[ParameterDraws, bool]:
     densities: Gaussians = fit.densities
     if (unit := densities.unit_marginal(fit.n_draws)) is None:
         return fit.draw().parameters, True
-    warn(
-        f"The distances have no posterior here, since {fit.n_draws:,} draws of covariances with "
-        f"{densities.n_features:,} features would be too many. Use fewer draws.",
-        CalibrationWarning,
-    )
     standard = unit.draw(fit.n_draws, fit.seed)
-    squares = densities.metric_diagonal
+    squares = densities.margins.scale
     mean = densities.means + np.sqrt(squares) * standard.mean
     return ParameterDraws(SHAPES["diagonal"], mean, squares * standard.covariance), False
+
+
+def _distances(fit: GaussianFit, draws: ParameterDraws | None, pair: list[int]) -> Array:
+    """Draw the distance between two classes, (S, 1), under the prior that is flat in it."""
+    first, second = np.eye(len(fit.classes))[pair]
+    return np.sqrt(squared_distances(fit, draws, (first - second)[None], (first + second) / 2))
 
 
 def _share_rows(fit: GaussianFit, pairs: list[list[int]], prob: float) -> Iterator[_Rows]:
@@ -168,50 +164,3 @@ def _index(fit: GaussianFit, parts: list[_Rows]) -> pd.MultiIndex:
     levels = [list(IF_ALIKE), *[fit.classes.tolist()] * 2, pd.Index(features, dtype=object)]
     names = ["quantity", "label", "against", "feature"]
     return pd.MultiIndex(levels, np.transpose(codes), names=names).remove_unused_levels()
-
-
-def _warn_of_hidden(table: pd.DataFrame, training: Training) -> None:
-    """Warn where the posterior allows that classes are alike, and rules out the rows' estimate.
-
-    A full model may rightly put that estimate down to chance, unless its confidence interval
-    disagrees. But the default borrows whatever helps its decisions, so it is never trusted there.
-    """
-    table = table.drop(["effect_size", "distance"], errors="ignore")
-    alike = table.index.get_level_values("quantity").map(IF_ALIKE).to_numpy()
-    own = table["mle"].fillna(table["unbiased"])
-    shown = ~((table["ci_low"] <= alike) & (alike <= table["ci_high"]))
-    shown |= bool(training.closed_form and training.closed_form.borrows)
-    allowed = (table["hdi_low"] <= alike) & (alike <= table["hdi_high"])
-    ruled_out = (own < table["hdi_low"]) | (table["hdi_high"] < own)
-    hidden = table.assign(own=own)[shown & allowed & ruled_out]
-    if hidden.empty:
-        return
-    worst = hidden.iloc[np.argsort(-abs(hidden["own"] - hidden["mean"]) / hidden["sd"])]
-    examples = [
-        f"the {quantity} of {feature!r} in {label!r} against {against!r} is {row['own']:.3g} in "
-        f"the rows, but {row['mean']:.3g} ({row['hdi_low']:.3g} to {row['hdi_high']:.3g})"
-        for (quantity, label, against, feature), row in worst.head(_MOST_NAMED).iterrows()
-    ]
-    warn(
-        f"The prior hides {len(hidden)} difference(s) that the rows alone suggest: "
-        f"{'; '.join(examples)}. Among many contrasts, some may be chance. Before you report that "
-        "these classes are alike, fit with ReferencePrior(), or see any ci_low and ci_high.",
-        CalibrationWarning,
-    )
-
-
-def _warn_of_long_distances(fit: GaussianFit, parts: list[_Rows]) -> None:
-    counts = np.maximum(fit.require_training().counts, 1)
-    long = []
-    for quantity, pair, _, columns, draws in parts:
-        if quantity == "distance" and draws is not None:
-            noise = fit.used.sum() * (1 / counts[pair]).sum()
-            if runs_high(draws**2, columns.get("unbiased", np.array([np.nan])).item() ** 2, noise):
-                long.append(" against ".join(map(repr, fit.classes[pair].tolist())))
-    if long:
-        warn(
-            f"The posterior distance is probably too long for {len(long)} pair(s), such as "
-            f"{long[0]}, since the doubt about each feature's means adds to it. Report any "
-            "unbiased one, or use fewer features. HierarchicalPrior() allows for part of that.",
-            CalibrationWarning,
-        )

@@ -2,14 +2,10 @@
 
 import numpy as np
 
+from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.training import Training
 from bayesmodels.errors import listing
 from bayesmodels.stacking.fit import StackFit
-
-# A variance is overruled if it has moved by this factor, and by this many standard errors.
-_NOTABLE_FACTOR = 3
-_NOTABLE_ERRORS = 5
 
 
 def describe(fit: GaussianFit) -> list[str]:
@@ -40,9 +36,8 @@ def describe(fit: GaussianFit) -> list[str]:
         lines.append(f"means and variances are of: {listing(scales)}")
     if len(fit.classes) > 1:
         parts.insert(0, f"{len(fit.classes)} classes")
-        lines.append(f"temperature: {fit.temperature:.3g}")
-        if training:
-            lines += filter(None, [training.overconfidence(), _overruled_variance(training)])
+        lines.append(_calibration(fit.calibration))
+        lines += filter(None, [training and training.overconfidence()])
     return [", ".join(parts), *lines]
 
 
@@ -61,24 +56,8 @@ def describe_stack(fit: StackFit) -> list[str]:
     return [f"{len(fit.classes)} classes, {features} feature(s)", *weights, scores]
 
 
-def _overruled_variance(training: Training) -> str | None:
-    """Point out the variance that its class's own rows contradict most, if any clearly does."""
-    posterior = training.exact_posterior
-    likelihood = training.likelihood
-    if posterior is None or likelihood.family.shared or likelihood.family.shape.one_variance:
-        return None  # these are meant to differ from a class's own variances
-    statistics = likelihood.statistics
-    rows = np.maximum(statistics.count - 1, 0)[:, None]
-    own = statistics.squares / np.maximum(rows, 1)
-    factor = posterior.variances / np.where(own > 0, own, np.nan)
-    moved = np.nan_to_num(np.abs(np.log(factor)))
-    errors = moved * np.sqrt(rows / 2)  # the log of a sample variance errs by sqrt(2 / (n - 1))
-    moved[(moved < np.log(_NOTABLE_FACTOR)) | (errors < _NOTABLE_ERRORS)] = 0
-    if not moved.any():
-        return None
-    k, d = np.unravel_index(moved.argmax(), moved.shape)
-    return (
-        f"Borrowing makes the variance of {listing([likelihood.features[d]])} in class "
-        f"{listing([likelihood.classes[k]])} {factor[k, d]:.3g} times its own. Report parameters "
-        "under HierarchicalPrior(), and check for outliers, which likelihood='student_t' resists."
-    )
+def _calibration(calibration: Calibration) -> str:
+    if not calibration.reshapes:
+        return f"temperature: {calibration.temperature:.3g}"
+    parts = (f"{name} {value:.2f}" for name, value in vars(calibration).items())
+    return f"calibration: {', '.join(parts)}"

@@ -146,7 +146,10 @@ class Export:
         """Return the draws in the coordinates of `model`."""
         normals = self._draws.normals()
         parameters = replace(self._draws.parameters, covariance=normals.scale)
-        found = specification.basis.free_variables(parameters)
+        if self.fit.require_training().prior.learns_scales:
+            found = self.fit.densities.hyperparameters(self.fit.n_draws, self.fit.seed)
+        else:
+            found = specification.basis.free_variables(parameters)
         if specification.structure.n_regressors:
             assert specification.likelihood.regression is not None
             prior = SlopePrior(specification.likelihood.regression, flat=False)

@@ -6,6 +6,9 @@ The mean is over parameters from the posterior, and over rows and cases from tho
 rule learns by the conjugate update. Every size of sample extends the one before and meets the same
 cases, and each case is scored by its exact class probabilities, which removes most of the noise.
 
+A calibration multiplies each class's probability at each case. Every rule and every draw of the
+parameters takes today's multipliers, just as the draws of `uncertainty` do.
+
 References
 ----------
 Raiffa and Schlaifer (1961), "Applied Statistical Decision Theory", chapter 4.
@@ -29,7 +32,15 @@ from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, progress, warn
-from bayesmodels.numerics.arrays import Array, safe_log, seeded, softmax
+from bayesmodels.numerics.arrays import (
+    LOG_NOTHING,
+    Array,
+    log_normalise,
+    log_sum_exp,
+    safe_log,
+    seeded,
+    softmax,
+)
 from bayesmodels.reporting.classical import Spread
 
 _WORLDS = 1_000  # draws of the parameters
@@ -48,7 +59,7 @@ def value_of_rows(fit: GaussianFit, rows: Any, loss: Loss | None, show: Any) -> 
     today = _Knowledge.of(fit, draws)
     rng = seeded(fit.seed, "more rows")
     gains = [
-        _gains(today, world, _sources(fit, world), sizes, costs, rng)
+        _gains(fit, today, world, sizes, costs, rng)
         for world in progress(_worlds(fit, draws), "value_of_rows", _WORLDS, show)
     ]
     value, error = np.mean(gains, axis=0), np.std(gains, axis=0, ddof=1) / np.sqrt(_WORLDS)
@@ -73,7 +84,8 @@ class _Knowledge(NamedTuple):
         """Return the posterior in conjugate form: exactly, or with the moments of its draws."""
         training = fit.require_training()
         gaussians = fit.densities
-        if (exact := training.exact_posterior) is not None:
+        if training.exact_posterior is not None:
+            exact = training.exact_posterior.conjugate
             gaussians = NormalInverseWishart(
                 exact.shape, exact.means, exact.kappa, exact.dof, exact.scale
             )
@@ -87,14 +99,19 @@ class _Knowledge(NamedTuple):
             return cls(fit.weights.mean, gaussians, fit.categories)
         return cls(training.prior.concentration + training.counts, gaussians, fit.categories, True)
 
-    def probabilities(self, numbers: Array, levels: Array) -> Array:
-        """Return p(k | x), (n, K)."""
-        logs = safe_log(self.weights)[:, None] + np.zeros(len(numbers))
+    def log_densities(self, numbers: Array, levels: Array) -> Array:
+        """Return log p(x | k), (K, n)."""
+        logs = np.zeros((len(self.weights), len(numbers)))
         if numbers.size:
             logs += self.gaussians.log_density(numbers)
         if self.categories:
             logs += self.categories.log_density(levels)
-        return softmax(logs, axis=0).T
+        return logs
+
+    def log_joint(self, numbers: Array, levels: Array) -> Array:
+        """Return log p(x, k), (K, n)."""
+        log_weights = safe_log(self.weights / self.weights.sum())[:, None]
+        return log_weights + self.log_densities(numbers, levels)
 
     def cases(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the numbers and the levels of some cases."""
@@ -125,8 +142,9 @@ class _Knowledge(NamedTuple):
 
 def _draws(fit: GaussianFit) -> Draws:
     """Return a sampler's own draws, whose number is fixed, or else one for each world."""
-    count = _WORLDS if fit.require_training().exact_posterior else fit.n_draws
-    return fit.solution.draw(count, fit.seed)
+    if (exact := fit.require_training().exact_posterior) is None:
+        return fit.draw()
+    return Draws.of(fit.weights, exact.conjugate.draw, _WORLDS, fit.seed)
 
 
 def _worlds(fit: GaussianFit, draws: Draws) -> Iterator[_Knowledge]:
@@ -140,27 +158,37 @@ def _worlds(fit: GaussianFit, draws: Draws) -> Iterator[_Knowledge]:
 
 
 def _gains(
+    fit: GaussianFit,
     today: _Knowledge,
     world: _Knowledge,
-    sources: Array,
     sizes: Array,
     costs: Array,
     rng: np.random.Generator,
 ) -> Array:
     """Return the fall in loss in one world, after each size of sample and then with the truth."""
     cases = world.cases(rng)
-    true_risk = world.probabilities(*cases) @ costs.T
+    shift = _log_multipliers(fit, today, cases)
+    true_risk = np.exp(log_normalise(world.log_joint(*cases), axis=0) + shift).T @ costs.T
 
     def loss_of(knowledge: _Knowledge) -> float:
-        actions = choose(knowledge.probabilities(*cases), costs).best
+        actions = choose(softmax(knowledge.log_joint(*cases) + shift, axis=0).T, costs).best
         return true_risk[np.arange(_CASES), actions].mean()
 
     knowledge = today
     losses = []
     for added in np.diff(sizes, prepend=0):
-        knowledge = knowledge.after(rng.multinomial(added, sources), world, rng)
+        knowledge = knowledge.after(rng.multinomial(added, _sources(fit, world)), world, rng)
         losses.append(loss_of(knowledge))
     return loss_of(today) - np.array([*losses, true_risk.min(axis=1).mean()])
+
+
+def _log_multipliers(fit: GaussianFit, today: _Knowledge, cases: tuple[Array, Array]) -> Array:
+    """Return the log of each calibrated probability over the plain one, (K, n)."""
+    plain = today.log_densities(*cases)
+    reshaped = today._replace(gaussians=fit.predictive) if fit.predictive else today
+    shift = reshaped.log_densities(*cases) / fit.temperature - plain
+    joint = log_normalise(today.log_joint(*cases), axis=0)
+    return np.minimum(shift - log_sum_exp(joint + shift, axis=0), -LOG_NOTHING / 2)
 
 
 def _sources(fit: GaussianFit, world: _Knowledge) -> Array:
@@ -209,15 +237,9 @@ def _check_model(fit: GaussianFit) -> None:
             "value_of_rows needs the posterior of normal classes, to tell what more rows might "
             "show. Use method='posterior' and likelihood='normal'."
         )
-    if fit.temperature != 1 or fit.overconfidence:
-        warn(
-            "This forecast takes the classes to be as the model says, with no temperature. They "
-            "seem not to be, so it may be far off. Check it by compare, with train_sizes=.",
-            CalibrationWarning,
-        )
-    elif (model := training.closed_form) and model.family.improper and fit.family.shape.correlated:
+    if (model := training.closed_form) and model.family.improper and fit.family.shape.correlated:
         warn(
             "With few rows for each feature, this prior on a full covariance makes the forecast "
-            "too low, by up to about three times. Use prior=None or HierarchicalPrior().",
+            "too low, by up to about three times. Use prior=None.",
             CalibrationWarning,
         )

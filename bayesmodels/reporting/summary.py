@@ -8,7 +8,6 @@ from bayesmodels.data.arguments import check_size
 from bayesmodels.data.covariates import regressor_names
 from bayesmodels.data.level_counts import column_totals
 from bayesmodels.distributions.gaussian.base import Gaussians
-from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.engines.convergence import by_chain, diagnose, mixing, where_varying
 from bayesmodels.engines.fit import GaussianFit
@@ -20,7 +19,7 @@ from bayesmodels.reporting.classical import (
     classical_intervals,
     prior_share,
     regression_intervals,
-    warn_if_intervals_mislead,
+    warn_if_inflated,
 )
 
 COLUMNS = (
@@ -48,10 +47,11 @@ def summarise(fit: GaussianFit, prob: float) -> pd.DataFrame:
 
 
 def warn_of_intervals(fit: GaussianFit) -> None:
-    """Warn if the prior makes the posterior's intervals miss more often than they state."""
+    """Warn if the reference prior makes the posterior's intervals miss more often than they state."""
     training = fit.training
-    if training and training.closed_form and fit.densities.traits.has_draws and fit.used.any():
-        warn_if_intervals_mislead(training.closed_form)
+    model = training.closed_form if training and fit.densities.traits.has_draws else None
+    if model and model.family.improper and fit.used.any():
+        warn_if_inflated(model)
 
 
 def means(fit: GaussianFit) -> Array:
@@ -91,7 +91,7 @@ def _gaussian_columns(fit: GaussianFit, prob: float) -> dict[str, Array]:
     columns = {"mean": np.nan * parameter_vector(fit.solution)}
     training = fit.training
     if training:
-        columns |= training.point_estimates
+        columns |= {name: parameter_vector(x) for name, x in training.estimates.items()}
     if training and training.has_classical_theory:
         columns["ci_low"], columns["ci_high"] = classical_intervals(training.likelihood, prob)
     elif training and training.has_least_squares:
@@ -136,7 +136,7 @@ def _for_every_feature(columns: dict[str, Array], densities: Gaussians) -> dict[
     """Move and stretch the summary of a `unit_marginal` to each feature."""
     n_classes, size = densities.means.shape
     copies = np.repeat([1, size, size], n_classes)
-    squares = np.broadcast_to(densities.metric_diagonal, densities.means.shape)
+    squares = np.broadcast_to(densities.margins.scale, densities.means.shape)
     stretch = np.concatenate([np.ones(n_classes), np.sqrt(squares), squares], axis=None)
     shift = np.concatenate([np.zeros(n_classes), densities.means, 0 * squares], axis=None)
     found = {name: column.repeat(copies) for name, column in columns.items()}
@@ -148,10 +148,11 @@ def _spread(training: Training, draws: Draws) -> Spread:
     if training.exact_posterior is None:
         spread = Spread.sampled(draws)
         # Doubt about how far to shrink widens the draws, which would hide the shrinkage.
-        given = training.solution.densities.mean_variances
-        return spread if given is None else spread._replace(mean=given[:, None] + 0 * spread.mean)
+        if (typical := training.solution.densities.conjugate) is None:
+            return spread
+        return spread._replace(mean=1 / typical.kappa[:, None] + 0 * spread.mean)
     concentration = training.prior.concentration + training.likelihood.counts
-    return Spread.exact(training.exact_posterior, concentration)
+    return Spread.exact(training.exact_posterior.margins, concentration)
 
 
 def _parameter_index(fit: GaussianFit) -> pd.MultiIndex:
@@ -199,9 +200,9 @@ def posterior_columns(values: Array, prob: float) -> dict[str, Array]:
     }
 
 
-def _blank_missing_moments(table: pd.DataFrame, posterior: Conjugate) -> None:
+def _blank_missing_moments(table: pd.DataFrame, posterior: Gaussians) -> None:
     """Remove the sample moments of draws whose true moments are infinite."""
-    dof = np.broadcast_to(posterior.dof[:, None], posterior.means.shape).ravel()
+    dof = np.broadcast_to(posterior.least_dof[:, None], posterior.means.shape).ravel()
     # A mean has the moments below its dof, and a variance those below half of that.
     moments = np.concatenate([np.full(len(posterior.means), np.inf), dof, dof / 2])
     table.loc[moments <= 1, "mean"] = np.nan

@@ -1,6 +1,6 @@
 """From the tree of each older format version to that of the next. See docs/saved-models.md."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from bayesmodels.errors import plain
 from bayesmodels.storage.records import Tree
 
+_GAUSSIANS = ("GaussianClassifier", "GaussianDensity")
+_MODELS = ("model", "Gaussian fit", "trained Gaussian fit", "stack fit")
 _NAMED_PARTS = {"Columns": ("names", "named"), "Loss": ("costs", "actions", "classes")}
 _KINDS = {
     "point": "plug-in",
@@ -19,7 +21,7 @@ _KINDS = {
 
 def upgrade(tree: Tree, version: int) -> Tree:
     """Return the tree that the current release would have written."""
-    for migrate in (_from_version_1, _from_version_2)[version - 1 :]:
+    for migrate in (_from_version_1, _from_version_2, _from_version_3)[version - 1 :]:
         tree = migrate(tree)
     return tree
 
@@ -29,19 +31,89 @@ def _from_version_1(tree: Tree) -> Tree:
     return _estimator(_values(tree))
 
 
-def _from_version_2(node: Any) -> Any:
-    """Mark the unknown arguments of the fit, and a hierarchical prior that has since changed."""
+def _from_version_2(tree: Tree) -> Tree:
+    """Mark the arguments of the fit as unknown."""
+
+    def change(kind: str, content: Tree) -> None:
+        if kind in _GAUSSIANS and "model_" in content:
+            content["arguments_"] = None
+
+    return _each_record(tree, change)
+
+
+def _from_version_3(tree: Tree) -> Tree:
+    """Give each model a calibration, and keep the priors that older defaults stood for."""
+
+    def change(kind: str, content: Tree) -> None:
+        if kind in _MODELS and "temperature" in content:
+            content["calibration"] = _node("calibration", temperature=content.pop("temperature"))
+        if kind == "wide normal-inverse-Wishart":
+            content["diagonal"] = content["diagonal"][None]
+        if kind == "trained Gaussian fit":
+            _estimates_from_columns(content)
+            if content["prior"]["type"] == "HierarchicalPrior":
+                content["prior"] = _node("retired prior")
+        if kind == "DensityClassifier":
+            content["temperature"] = 1.0
+        if kind in _GAUSSIANS and "model_" in content:
+            fit = content["model_"]["content"]
+            content.update(_as_fitted(content, fit))
+            if content["arguments_"] is not None:
+                given = dict(pair["content"] for pair in content["arguments_"]["content"])
+                content["arguments_"] = _pairs((given | _as_fitted(given, fit)).items())
+
+    return _each_record(tree, change)
+
+
+def _each_record(node: Any, change: Callable[[str, Tree], None]) -> Any:
+    """Return a copy of a tree, with each record's content changed after that of its parts."""
     if isinstance(node, list):
-        return [_from_version_2(child) for child in node]
+        return [_each_record(child, change) for child in node]
     if not isinstance(node, dict):
         return node
-    node = {key: _from_version_2(child) for key, child in node.items()}
-    kind = node.get("type")
-    if kind in ("GaussianClassifier", "GaussianDensity") and "model_" in node["content"]:
-        node["content"]["arguments_"] = None
-    if kind == "trained Gaussian fit" and node["content"]["prior"]["type"] == "HierarchicalPrior":
-        node["content"]["prior"]["content"]["pools_components"] = True
+    node = {key: _each_record(child, change) for key, child in node.items()}
+    if isinstance(node.get("type"), str) and isinstance(node.get("content"), dict):
+        change(node["type"], node["content"])
     return node
+
+
+def _as_fitted(arguments: Tree, fit: Tree) -> Tree:
+    """Return what the fit chose for those of its arguments that would now choose otherwise."""
+    found: Tree = {}
+    used, given = fit.get("prior"), arguments["prior"]
+    if used and used["type"] == "ConjugatePrior" and given is None:
+        found["prior"] = used
+    elif used and used["type"] == "ConjugatePrior" and given["type"] == used["type"]:
+        names = [x for x in ("pooling", "strength") if given["content"][x] == "auto"]
+        found["prior"] = _node(used["type"], **given["content"] | _pick(used["content"], *names))
+    if arguments.get("temperature") == "auto" and arguments["method"] in ("mle", "unbiased"):
+        found["temperature"] = fit["calibration"]["content"]["temperature"]
+    return found
+
+
+def _estimates_from_columns(fit: Tree) -> None:
+    """Recover the estimates that versions 1 and 2 kept only as columns of a summary.
+
+    Those have no correlations. Estimates from complete rows follow from the statistics instead.
+    """
+    columns = fit.pop("point_columns")["content"]
+    if "estimates" in fit or not fit["likelihood"]["content"]["needs_rows"]:
+        return
+    n_classes = len(fit["classes"]["content"]) - 1
+    size = n_classes * fit["used"].sum()
+    estimates = {}
+    for name, column in (pair["content"] for pair in columns):
+        weights, means, variances, nu = np.split(column, n_classes + size * np.arange(3))
+        densities = _node(
+            "plug-in",
+            shape=_node("diagonal"),
+            means=means.reshape(n_classes, -1),
+            covariance=variances.reshape(n_classes, -1),
+            nu=nu.item() if nu.size else None,
+        )
+        parts = [_node("fixed weights", values=weights), densities]
+        estimates[name] = {"type": "tuple", "content": parts}
+    fit["estimates"] = _pairs(estimates.items())
 
 
 def _node(kind: str, **content: Any) -> Tree:

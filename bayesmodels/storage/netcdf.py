@@ -19,7 +19,7 @@ from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.migrations import upgrade
 
 FORMAT = "bayesmodels"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ARRAY = "$array"
 
 

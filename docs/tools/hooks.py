@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 API = ROOT / "docs" / "api.md"
 FROM_THE_ROOT = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[\w./-]+\.\w+(?=[#)])")
-SAMPLES = re.compile(r"import pymc|HierarchicalPrior\(")
+SAMPLES = re.compile(r"import pymc")
 FORMULA = re.compile(r'<(span|div) class="arithmatex">(.*?)</\1>', re.DOTALL)
 # The converter takes "log" for a letter, and leaves no space between it and a term beside it.
 TERM = "(?:mi|mn|msub|msup|msubsup|mrow|mover|mfrac)"

@@ -118,8 +118,8 @@ def test_levels_that_differ_only_in_spelling_are_pointed_out():
 
 
 def test_a_blank_or_an_unseen_level_is_integrated_out():
-    clf = gaussian().fit(table(WORDS), y)
-    alone = gaussian().fit(NUMBERS[:, None], y).predict_proba(NUMBERS[:, None])
+    clf = gaussian(temperature=1).fit(table(WORDS), y)
+    alone = gaussian(temperature=1).fit(NUMBERS[:, None], y).predict_proba(NUMBERS[:, None])
     for blank in (None, np.nan, " "):
         np.testing.assert_allclose(clf.predict_proba(table([blank] * N)), alone)
     with pytest.warns(bm.DataWarning, match="'mauve', which no training row had"):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import TRIAGE, gaussian, make, mixed
+from support import TRIAGE, gaussian, make, mixed, textbook
 
 import bayesmodels as bm
 from bayesmodels.decision import reasons
@@ -111,7 +111,7 @@ def test_the_value_of_measuring_is_the_integral(correlation, seen):
 
 
 def test_a_categorys_value_is_the_sum_over_its_levels_under_each_cases_costs():
-    clf = gaussian().fit(X, y)
+    clf = gaussian(temperature=1).fit(X, y)
     cases = X[:20].assign(colour=None)
     loss = bm.Loss({"treat": {0: 1, 1: 0}, "wait": {0: 0, 1: np.linspace(1, 9, 20)}})
     after = 0
@@ -151,7 +151,7 @@ def test_the_error_of_reasons_includes_that_of_gibbs_sampling():
     rows[np.random.default_rng(0).random(rows.shape) < 0.15] = np.nan
     cases = make((3, 3), 3)[0]
     runs = [
-        gaussian(random_state=seed).fit(rows, labels).reasons(cases, towards=1) for seed in range(5)
+        textbook(random_state=seed).fit(rows, labels).reasons(cases, towards=1) for seed in range(5)
     ]
     spread = np.var([run["contribution"] for run in runs], axis=0, ddof=1).mean()
     stated = np.mean([run["mcse"] ** 2 for run in runs])
@@ -161,7 +161,7 @@ def test_the_error_of_reasons_includes_that_of_gibbs_sampling():
 
 def test_a_column_of_many_levels_costs_only_the_cases_own(monkeypatch):
     table = X[["colour", "sign"]]
-    clf = gaussian(draws=5000).fit(table, y)
+    clf = gaussian(draws=5000, temperature=1).fit(table, y)
     expected = clf.uncertainty(table[:6])["epistemic"]
     monkeypatch.setattr("bayesmodels.distributions.categorical._MOST_DRAWN_AT_ONCE", 0)
     found = clf.uncertainty(table[:6])["epistemic"]

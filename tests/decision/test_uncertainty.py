@@ -18,10 +18,10 @@ from support import (
     every_shape,
     every_shape_slow_but,
     flat_draws,
-    gaussian,
     make,
     normal_logs,
     slow_but,
+    textbook,
 )
 
 import bayesmodels as bm
@@ -31,10 +31,10 @@ from bayesmodels.numerics import blocks
 def test_the_worked_example():
     X = np.r_[-1, 0, 1, np.linspace(2, 4, 20)][:, None]
     y, many = ["A"] * 3 + ["B"] * 20, {"class_prior": "uniform", "draws": 100_000}
-    predictive = gaussian(prior=bm.ReferencePrior(), **many).fit(X, y).predictive([[6]])
+    predictive = textbook(prior=bm.ReferencePrior(), **many).fit(X, y).predictive([[6]])
     assert predictive.probabilities()[0, 0] == pytest.approx(0.953, abs=5e-4)
     assert predictive.unweighted().probabilities()[0, 0] == pytest.approx(0.44, abs=5e-3 + 3e-3)
-    assert gaussian(method="mle", **many).fit(X, y).predict_proba([[6]])[0, 0] < 5e-4
+    assert textbook(method="mle", **many).fit(X, y).predict_proba([[6]])[0, 0] < 5e-4
 
 
 def brute_force(draws, cases, costs, temperature=1):
@@ -58,7 +58,7 @@ def assert_matches_brute_force(X, y, covariance, shared, count, loss, temperatur
     expected = np.array(list(brute_force(draws, cases, loss.costs, temperature)))
     runs = []
     for seed in range(12):
-        clf = gaussian(covariance, shared, prior=prior, random_state=seed, temperature=temperature)
+        clf = textbook(covariance, shared, prior=prior, random_state=seed, temperature=temperature)
         predictive = clf.fit(X, y).predictive(cases)
         split = bm.to_frame(predictive.uncertainty(loss))[
             ["aleatoric", "aleatoric_loss", "agreement"]
@@ -84,7 +84,7 @@ def test_the_split_with_more_features_than_classes_and_a_temperature(covariance,
 def test_two_seeds_agree_in_thirty_dimensions():
     X, y = load_breast_cancer(return_X_y=True)
     train = np.concatenate([np.flatnonzero(y == k)[:20] for k in (0, 1)])
-    fits = [gaussian(random_state=seed).fit(X[train], y[train]) for seed in (0, 1)]
+    fits = [textbook(random_state=seed).fit(X[train], y[train]) for seed in (0, 1)]
     first, second = (fit.uncertainty(np.delete(X, train, axis=0)) for fit in fits)
     assert abs(first["epistemic"] - second["epistemic"]).max() < 0.02
     assert first["epistemic"].max() > 0.3
@@ -96,7 +96,7 @@ def test_two_seeds_agree_in_thirty_dimensions():
 @allow_strays
 def test_the_totals_are_the_decisions_own_and_no_part_is_negative(covariance, shared, rows):
     X, y = make((rows, rows))
-    clf, cases = gaussian(covariance, shared, draws=200).fit(X, y), 10 + (X[:40] - 10) * 4
+    clf, cases = textbook(covariance, shared, draws=200).fit(X, y), 10 + (X[:40] - 10) * 4
     found = clf.uncertainty(cases, TRIAGE)
     assert (found.to_dataarray() >= 0).all()
     np.testing.assert_allclose(found["total"], entr(clf.predict_proba(cases)).sum(1), atol=1e-12)
@@ -106,7 +106,7 @@ def test_the_totals_are_the_decisions_own_and_no_part_is_negative(covariance, sh
 def test_each_part_equals_its_own_definition():
     """The package takes one part as a difference. Here both are averages over the same draws."""
     X, y = make((6, 9))
-    weight, mu, cov = flat_draws(gaussian(draws=500).fit(X, y).posterior_)
+    weight, mu, cov = flat_draws(textbook(draws=500).fit(X, y).posterior_)
     clf = bm.GaussianClassifier.from_posterior(draws_dataset(weight, mu, cov))
     found = bm.to_frame(clf.uncertainty(X, TRIAGE))
     for x, (_, parts) in zip(X, found.iterrows(), strict=True):
@@ -125,7 +125,7 @@ def test_each_part_equals_its_own_definition():
 
 def test_a_point_estimate_has_no_epistemic_part():
     X, y = make()
-    predictive = gaussian(method="mle").fit(X, y).predictive(X)
+    predictive = textbook(method="mle").fit(X, y).predictive(X)
     found = predictive.uncertainty(TRIAGE)
     assert not found[["epistemic", "epistemic_loss"]].to_dataarray().any()
     assert (found["agreement"] == 1).all()
@@ -137,7 +137,7 @@ def test_epistemic_falls_as_one_over_n_and_aleatoric_tends_to_the_truth():
     cases, sizes, parts = truth.sample(2000, random_state=0)[0], [100, 1000, 10_000, 100_000], []
     for n in sizes:
         fits = [
-            gaussian(draws=100, random_state=n + s).fit(*truth.sample(n, random_state=n + s))
+            textbook(draws=100, random_state=n + s).fit(*truth.sample(n, random_state=n + s))
             for s in range(3)
         ]
         parts.append(xr.concat([fit.uncertainty(cases) for fit in fits], "fit").mean())
@@ -165,7 +165,7 @@ def simulate(rng, covariance, shared, centres, rows):
     y = np.append(np.repeat([0, 1], rows), rng.integers(2))
     X = np.array([rng.multivariate_normal(mu[k], cov[k]) for k in y])
     prior = bm.ConjugatePrior(pooling=0, strength=3, mean=centres, mean_strength=1, covariance=1)
-    clf = gaussian(
+    clf = textbook(
         covariance, shared, prior=prior, class_prior="uniform", draws=250, random_state=rng
     )
     return truth, clf.fit(X[:-1], y[:-1]), X[-1:]
@@ -196,12 +196,12 @@ def test_typicality_is_uniform_for_members(covariance, shared):
 @allow_strays
 def test_typicality_sees_the_outlier_that_epistemic_uncertainty_misses():
     X, y = make((200, 200))
-    clf, outlier = gaussian().fit(X, y), X[:1] + np.array([300, 0])
+    clf, outlier = textbook().fit(X, y), X[:1] + np.array([300, 0])
     assert clf.uncertainty(outlier)["epistemic"] < 1e-6
     assert clf.typicality(outlier) < 1e-6
     truth = bm.GaussianClassifier.from_parameters([0, 100], [4, 1], "uniform")
     assert truth.typicality([[3]]).item() == pytest.approx(2 * stats.norm.sf(1.5))
-    exact = gaussian(prior=bm.ReferencePrior()).fit(X, y)
+    exact = textbook(prior=bm.ReferencePrior()).fit(X, y)
     with pytest.warns(bm.CalibrationWarning):
         simulated = bm.GaussianClassifier.from_posterior(exact.idata_).typicality(X)
     np.testing.assert_allclose(simulated, exact.typicality(X), atol=0.02)
@@ -211,7 +211,7 @@ def test_typicality_sees_the_outlier_that_epistemic_uncertainty_misses():
 @pytest.mark.filterwarnings("ignore:.*effective draws")
 def test_a_missing_feature_is_integrated_out(covariance, shared):
     X, y = make((6, 9))
-    clf = gaussian(covariance, shared, draws=20_000).fit(X, y)
+    clf = textbook(covariance, shared, draws=20_000).fit(X, y)
     gappy = np.array([[X[0, 0], np.nan]])
     grid = 10 + np.sinh(np.linspace(-12, 12, 4001))
     density = np.exp(clf.explain(np.column_stack([0 * grid + X[0, 0], grid]))["log_likelihood"])
@@ -237,7 +237,7 @@ def test_a_result_depends_on_neither_batch_nor_block(covariance, shared, monkeyp
     X, y = make((10, 12, 9), 4)
     cases = np.where(np.random.default_rng(0).random(X.shape) < 0.4, np.nan, X)
     cases[0] = np.nan
-    clf = gaussian(covariance, shared, draws=100, temperature=1.3).fit(X, y)
+    clf = textbook(covariance, shared, draws=100, temperature=1.3).fit(X, y)
 
     def results(fit, rows):
         predictive = fit.predictive(rows)
@@ -261,15 +261,15 @@ def test_a_result_depends_on_neither_batch_nor_block(covariance, shared, monkeyp
 
 def test_one_fit_repeats_itself_and_so_does_one_seed():
     X, y = make()
-    unseeded = gaussian(random_state=None).fit(X, y)
+    unseeded = textbook(random_state=None).fit(X, y)
     assert unseeded.uncertainty(X).identical(unseeded.uncertainty(X))
-    assert gaussian().fit(X, y).uncertainty(X).identical(gaussian().fit(X, y).uncertainty(X))
-    assert not unseeded.uncertainty(X).identical(gaussian().fit(X, y).uncertainty(X))
+    assert textbook().fit(X, y).uncertainty(X).identical(textbook().fit(X, y).uncertainty(X))
+    assert not unseeded.uncertainty(X).identical(textbook().fit(X, y).uncertainty(X))
 
 
 def test_draws_are_never_all_held_at_once():
     X, y = make((3000, 3000))
-    clf = gaussian().fit(X, y)
+    clf = textbook().fit(X, y)
     tracemalloc.start()
     clf.uncertainty(X)
     peak = tracemalloc.get_traced_memory()[1]
@@ -279,7 +279,7 @@ def test_draws_are_never_all_held_at_once():
 
 def test_a_predictive_does_not_follow_later_changes_to_the_cases():
     X, y = make()
-    clf = gaussian().fit(X, y)
+    clf = textbook().fit(X, y)
     predictive, expected = clf.predictive(X), clf.predict_proba(X)
     X += 100
     np.testing.assert_allclose(predictive.probabilities(), expected)
@@ -288,7 +288,7 @@ def test_a_predictive_does_not_follow_later_changes_to_the_cases():
 def test_from_posterior_reads_other_names_and_shared_dims():
     X, y = make()
     X = pd.DataFrame(X, columns=["a", "b"])
-    draws = gaussian("diagonal", True).fit(X, np.array(["no", "yes"])[y]).posterior_
+    draws = textbook("diagonal", True).fit(X, np.array(["no", "yes"])[y]).posterior_
     theirs = xr.Dataset(
         {"m": draws["mu"].T, "v": draws["variance"].isel(label=0, drop=True), "w": draws["weight"]}
     ).rename(label="group", feature="column")

@@ -8,11 +8,12 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import logsumexp, softmax
 from sklearn import neighbors
-from support import SHAPES, draws_dataset, flat_draws, gaussian, make
+from support import SHAPES, draws_dataset, flat_draws, gaussian, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.distributions.base import Distribution, DrawPlan
 from bayesmodels.distributions.bayes import allocate
+from bayesmodels.distributions.calibration import Pooled, Replaced
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.gaussian.conjugate_mixture import ConjugateMixture
 from bayesmodels.distributions.gaussian.shapes import Full
@@ -27,7 +28,7 @@ LEVELS = np.column_stack([X[:, 0], np.arange(34) // 3 % 3])
 
 
 def drawn(nu=None):
-    draws = draws_dataset(*flat_draws(gaussian(draws=25).fit(X, y).posterior_))
+    draws = draws_dataset(*flat_draws(textbook(draws=25).fit(X, y).posterior_))
     if nu:
         draws["nu"] = nu + draws["weight"].isel(label=0)
     return bm.GaussianClassifier.from_posterior(draws, var_names={"nu": nu and "nu"})
@@ -36,7 +37,7 @@ def drawn(nu=None):
 def mixed(covariance, shared):
     """Return a model whose draws each have one of three conjugate posteriors."""
     priors = [bm.ConjugatePrior(pooling=0, strength=strength) for strength in (1, 10, 100)]
-    fits = [fitted_model(gaussian(covariance, shared, prior=prior).fit(X, y)) for prior in priors]
+    fits = [fitted_model(textbook(covariance, shared, prior=prior).fit(X, y)) for prior in priors]
     arrays = (
         np.stack([getattr(fit.densities, name) for fit in fits] * 300, axis=1)
         for name in ("means", "kappa", "dof", "scale")
@@ -46,47 +47,52 @@ def mixed(covariance, shared):
 
 
 def wide():
-    """Return the default posterior, with its scale held as a diagonal and factors."""
-    found = fitted_model(gaussian().fit(X, y))
+    """Return a conjugate posterior, with its scale held as a diagonal and factors."""
+    found = fitted_model(textbook().fit(X, y))
     plain = found.densities
     diagonal = plain.metric_diagonal.min(axis=0) / 50
     factors = np.vstack(np.linalg.cholesky(plain.scale - np.diag(diagonal)).mT)
-    parts = (plain.shape, plain.means, plain.kappa, plain.dof, diagonal, factors)
+    parts = (plain.shape, plain.means, plain.kappa, plain.dof, diagonal[None], factors)
     return replace(found.bare(), densities=WideConjugate(*parts, np.eye(2).repeat(2, axis=1)))
 
 
 def kernels():
     found = StudentKernels(Full(), X, 1 + np.arange(34) % 2.5, np.bincount(y), np.cov(X.T) / 4)
-    return replace(fitted_model(gaussian().fit(X, y)).bare(), densities=found)
+    return replace(fitted_model(textbook().fit(X, y)).bare(), densities=found)
 
 
 def fits(estimator):
     return lambda: estimator.fit(X, y)
 
 
-def per_class(density):
-    return fits(bm.DensityClassifier(density, random_state=0))
+def per_class(density, temperature=1):
+    return fits(bm.DensityClassifier(density, temperature=temperature, random_state=0))
 
 
 ESTIMATORS = {
-    **{f"conjugate {shape} {shared}": fits(gaussian(shape, shared)) for shape, shared in SHAPES},
-    "plug-in": fits(gaussian(method="mle")),
-    "shared plug-in": fits(gaussian("diagonal", True, method="unbiased")),
-    "Student-t plug-in": fits(gaussian(method="mle", likelihood="student_t")),
+    **{f"conjugate {shape} {shared}": fits(textbook(shape, shared)) for shape, shared in SHAPES},
+    "default": fits(gaussian()),
+    "default True": fits(gaussian(shared=True)),
+    "calibrated histograms": per_class(bm.HistogramDensity(bin_width=4), "auto"),
+    "plug-in": fits(textbook(method="mle")),
+    "shared plug-in": fits(textbook("diagonal", True, method="unbiased")),
+    "Student-t plug-in": fits(textbook(method="mle", likelihood="student_t")),
     "draws": drawn,
     "Student-t draws": lambda: drawn(nu=5),
     "mixed full": lambda: mixed("full", False),
     "mixed shared diagonal": lambda: mixed("diagonal", True),
     "wide": wide,
-    "warped": fits(gaussian(warp={0: (10, 2), 1: (9, 3)}, prior=bm.ConjugatePrior(strength=60))),
+    "warped": fits(
+        textbook(warp={0: (10, 2), 1: (9, 3)}, prior=bm.ConjugatePrior(pooling=0, strength=60))
+    ),
     "histograms": per_class(bm.HistogramDensity(bin_width=4)),
     "kernels": per_class(bm.KernelDensity()),
     "compact kernels": per_class(bm.KernelDensity("epanechnikov", 5)),
     "mixtures": per_class(bm.MixtureDensity(2)),
     "Gaussians": per_class(bm.GaussianDensity()),
     "spherical Gaussians": per_class(bm.GaussianDensity(covariance="spherical")),
-    "categories": lambda: gaussian(categorical=[1]).fit(LEVELS, y),
-    "known categories": lambda: gaussian(categorical=[1], method="mle").fit(LEVELS, y),
+    "categories": lambda: textbook(categorical=[1]).fit(LEVELS, y),
+    "known categories": lambda: textbook(categorical=[1], method="mle").fit(LEVELS, y),
     "Student-t kernels": kernels,
     "stack": lambda: bm.StackedClassifier(categorical=[1]).fit(LEVELS, y),
     "neighbours": fits(bm.NeighborClassifier(5)),
@@ -97,6 +103,7 @@ FOREIGN = {"another library's"}  # it can be neither marginalised, sampled nor s
 # Their sums are checked in tests/estimators.
 DISCRETE = {"categories", "known categories", "stack"}
 UNSAMPLED = {"Student-t kernels"}
+CALIBRATED = {"default", "default True", "calibrated histograms"}  # their samples are not
 every = pytest.mark.parametrize("name", ESTIMATORS)
 every_own = pytest.mark.parametrize("name", [x for x in ESTIMATORS if x not in FOREIGN])
 every_proper = pytest.mark.parametrize(
@@ -122,7 +129,9 @@ def kinds_within(distribution):
 
 def test_every_kind_of_distribution_is_listed():
     listed = set().union(*(kinds_within(densities(name)) for name in ESTIMATORS))
-    assert listed == {kind for kind in KINDS.values() if issubclass(kind, Distribution)}
+    assert listed - {Replaced, Pooled} == {
+        kind for kind in KINDS.values() if issubclass(kind, Distribution)
+    }
 
 
 def cases(name):
@@ -160,7 +169,8 @@ def test_samples_follow_the_density(name):
             densities(name).sample(0, 1, np.random.default_rng(0))
         return
     grid = 10 + np.sinh(np.linspace(-9, 9, 20_001))
-    heights = np.exp(densities(name).marginal(np.array([False, True])).log_density(grid[:, None]))
+    plain = densities(name).inner if name in CALIBRATED else densities(name)
+    heights = np.exp(plain.marginal(np.array([False, True])).log_density(grid[:, None]))
     for k, cdf in enumerate(integrate.cumulative_trapezoid(heights, grid, initial=0)):
         rows = densities(name).sample(k, 4000, np.random.default_rng(k))
         assert stats.kstest(np.interp(rows[:, 1], grid, cdf), "uniform").pvalue > 1e-4
@@ -171,6 +181,7 @@ WITHOUT_DRAWS |= {"mixtures", "known categories", "neighbours", "another library
 # Their draws leave out a term that all classes share, so they average only when conditioned.
 SHARING = {name for name in ESTIMATORS if name.endswith("True")} | {"stack"}
 UNCONDITIONED = {"draws", "Student-t draws", "histograms", "kernels", "compact kernels"}
+UNCONDITIONED.add("calibrated histograms")
 WITH_DRAWS = [name for name in ESTIMATORS if name not in WITHOUT_DRAWS]
 WAYS_TO_DRAW = [(name, False) for name in WITH_DRAWS if name not in SHARING]
 WAYS_TO_DRAW += [(name, True) for name in WITH_DRAWS if name not in UNCONDITIONED]
@@ -180,7 +191,7 @@ WAYS_TO_DRAW += [(name, True) for name in WITH_DRAWS if name not in UNCONDITIONE
 def test_each_way_that_it_draws_is_listed(name):
     found = densities(name)
     assert not (found.traits.is_known and found.traits.has_draws)
-    shared = getattr(found, "shared", name == "stack")
+    shared = getattr(found, "shared", name in ("stack", "default True"))
     assert ((name, False) in WAYS_TO_DRAW) == (found.traits.has_draws and not shared)
     assert ((name, True) in WAYS_TO_DRAW) == found.traits.conditions_draws
 
@@ -212,7 +223,7 @@ def test_draws_average_to_the_probabilities(name, conditioned):
 
 @every_own
 def test_its_record_gives_it_back(name):
-    copy = decode(encode(model(name).class_conditionals))
+    copy = decode(encode(model(name))).class_conditionals
     np.testing.assert_array_equal(
         copy.log_density(cases(name)), model(name).class_conditionals.log_density(cases(name))
     )

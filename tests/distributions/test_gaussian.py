@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import logsumexp, softmax
-from support import Oracle, draws_dataset, every_shape, flat_draws, gaussian, make, normal_logs
+from support import Oracle, draws_dataset, every_shape, flat_draws, make, normal_logs, textbook
 from threadpoolctl import threadpool_limits
 
 import bayesmodels as bm
@@ -16,6 +16,10 @@ import bayesmodels as bm
 PRIORS = {
     "reference": (bm.ReferencePrior(), (None,)),
     "scaled": (bm.ConjugatePrior(pooling=0.3, strength=2), ((0.3, 2),)),
+    "vague": (
+        bm.ConjugatePrior(pooling=0.3, strength=2, mean_strength=0.01),
+        ((0.3, 2), None, 0.01),
+    ),
     "expert": (
         bm.ConjugatePrior(pooling=0, strength=4, mean=9, mean_strength=2, covariance=3),
         ((0, 4), 9, 2, 3),
@@ -31,7 +35,7 @@ def test_predictive_is_the_student_t(covariance, shared, size, kind):
     prior, settings = PRIORS[kind]
     settings = (*settings[:3], *(x * np.eye(size) for x in settings[3:]))
     oracle = Oracle(X, y, covariance, shared, *settings)
-    clf = gaussian(covariance, shared, prior=prior).fit(X, y)
+    clf = textbook(covariance, shared, prior=prior).fit(X, y)
     expected = oracle.log_predictive(X)
     np.testing.assert_allclose(clf.explain(X)["log_likelihood"], expected, rtol=1e-11)
     expected = softmax(expected + np.log(oracle.alpha), axis=1)
@@ -50,7 +54,7 @@ def test_point_estimates_match_numpy(covariance, shared, method, ddof):
         variances = np.einsum("kdd->kd", cov)
         variances = variances if covariance == "diagonal" else variances.mean(1, keepdims=True)
         cov = variances[:, :, None] * np.eye(3)
-    clf = gaussian(covariance, shared, method=method).fit(X, y)
+    clf = textbook(covariance, shared, method=method).fit(X, y)
     np.testing.assert_allclose(clf.covariances_, cov, rtol=1e-12)
     logs = [stats.multivariate_normal(X[y == k].mean(0), cov[k]).logpdf(X) for k in range(3)]
     expected = softmax(np.transpose(logs) + np.log(counts), axis=1)
@@ -60,7 +64,7 @@ def test_point_estimates_match_numpy(covariance, shared, method, ddof):
 @every_shape
 def test_exact_draws_follow_the_posterior(covariance, shared):
     X, y = make((9, 14), 3)
-    clf = gaussian(covariance, shared, prior=bm.ReferencePrior()).fit(X, y)
+    clf = textbook(covariance, shared, prior=bm.ReferencePrior()).fit(X, y)
     theirs = Oracle(X, y, covariance, shared, None).draw(4000, np.random.default_rng(1))
     for ours, expected in zip(flat_draws(clf.posterior_), theirs, strict=True):
         ours, expected = ours.reshape(4000, -1), expected.reshape(4000, -1)
@@ -69,12 +73,12 @@ def test_exact_draws_follow_the_posterior(covariance, shared):
 
 def test_reference_prior_says_how_many_rows_it_needs():
     with pytest.raises(bm.FitError, match="at least 4 rows, but there are 3 in class 0"):
-        gaussian(prior=bm.ReferencePrior()).fit(*make((3, 12), 3))
+        textbook(prior=bm.ReferencePrior()).fit(*make((3, 12), 3))
 
 
 def test_posterior_mean_plugs_in_the_posterior_means():
     X, y = make()
-    full, point = gaussian().fit(X, y), gaussian(method="posterior_mean").fit(X, y)
+    full, point = textbook().fit(X, y), textbook(method="posterior_mean").fit(X, y)
     known = bm.GaussianClassifier.from_parameters(full.means_, full.covariances_, full.class_prior_)
     np.testing.assert_allclose(point.predict_proba(X), known.predict_proba(X), atol=1e-12)
     draws = full.posterior_["cov"].to_numpy().reshape(4000, 2, 2, 2)
@@ -84,8 +88,8 @@ def test_posterior_mean_plugs_in_the_posterior_means():
 @pytest.mark.parametrize("temperature", [1, 2.5])
 def test_explain_adds_up_after_the_temperature(temperature):
     X, y = make((10, 25))
-    found = gaussian(temperature=temperature).fit(X, y).explain(X)
-    cold = gaussian().fit(X, y).explain(X)
+    found = textbook(temperature=temperature).fit(X, y).explain(X)
+    cold = textbook().fit(X, y).explain(X)
     np.testing.assert_allclose(found["log_likelihood"] * temperature, cold["log_likelihood"])
     added = found["log_prior"] + found["log_likelihood"] - found["log_evidence"]
     np.testing.assert_allclose(np.exp(added), found["probability"], atol=1e-12)
@@ -94,7 +98,7 @@ def test_explain_adds_up_after_the_temperature(temperature):
 def test_class_prior_at_prediction_equals_a_refit():
     X, y = make((10, 25))
     prevalence = {1: 0.02, 0: 0.98}
-    refit, clf = gaussian(class_prior=prevalence).fit(X, y), gaussian().fit(X, y)
+    refit, clf = textbook(class_prior=prevalence).fit(X, y), textbook().fit(X, y)
     assert refit.class_prior_.tolist() == [0.98, 0.02]
     assert clf.decide(X, class_prior=prevalence).equals(refit.decide(X))
     assert clf.uncertainty(X, class_prior=prevalence).equals(refit.uncertainty(X))
@@ -102,7 +106,7 @@ def test_class_prior_at_prediction_equals_a_refit():
 
 def test_samples_follow_the_predictive():
     X, y = make((8, 12), 1)
-    new, labels = gaussian(prior=bm.ReferencePrior()).fit(X, y).sample(20_000)
+    new, labels = textbook(prior=bm.ReferencePrior()).fit(X, y).sample(20_000)
     assert stats.binomtest(int(labels.sum()), 20_000, 0.6).pvalue > 1e-3
     own = X[y == 0, 0]
     expected = stats.t(7, own.mean(), own.std(ddof=1) * np.sqrt(9 / 8))
@@ -116,7 +120,7 @@ def test_known_parameters_keep_their_names_and_order():
     )
     assert truth.class_prior_.tolist() == [0.7, 0.3]
     X, y = truth.sample(40_000, random_state=0)
-    refit = gaussian(method="mle", shared=True).fit(X, y)
+    refit = textbook(method="mle", shared=True).fit(X, y)
     np.testing.assert_allclose(
         refit.covariances_, truth.covariances_, atol=5 * 2 * (2 / 4e4) ** 0.5
     )
@@ -152,22 +156,19 @@ def test_density_of_one_sample():
         bm.GaussianDensity(method="mle").fit([[1.0]])
 
 
-def test_many_means_on_one_variance_are_flagged_and_the_remedy_works():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("prior", [None, bm.ConjugatePrior(strength=1)])
+def test_many_means_on_one_variance_do_not_make_it_run_low(prior):
     y = np.arange(300) // 3
-    X = rng.normal(size=(300, 1)) + y[:, None]
-    with pytest.warns(bm.DataWarning, match="33% too low.*mean_strength=0"):
-        biased = gaussian(shared=True, prior=bm.ConjugatePrior(strength=1)).fit(X, y)
-    assert biased.covariances_[0, 0, 0] < 0.8
-    flat = gaussian(shared=True, prior=bm.ConjugatePrior(mean_strength=0)).fit(X, y)
-    assert flat.covariances_[0, 0, 0] == pytest.approx(1, abs=3 * (2 / 200) ** 0.5)
+    X = np.random.default_rng(0).normal(size=(300, 1)) + y[:, None]
+    clf = textbook(shared=True, prior=prior).fit(X, y)
+    assert clf.covariances_[0, 0, 0] == pytest.approx(1, abs=3 * (2 / 200) ** 0.5)
 
 
 @pytest.mark.parametrize("gap", [1.0, 1e9])
 def test_blocked_fast_paths_equal_plain_loops(gap):
     X, y = make((20, 20, 20), 4)
     X[y == 2] += gap
-    clf = gaussian(prior=bm.ReferencePrior(), draws=25).fit(X, y)
+    clf = textbook(prior=bm.ReferencePrior(), draws=25).fit(X, y)
     cases = X.repeat(2000, axis=0) + np.random.default_rng(0).normal(size=(120_000, 4))
     # Means near 1e9 are themselves rounded to 1e-7.
     tolerance = 1e-11 if gap == 1 else 1e-5

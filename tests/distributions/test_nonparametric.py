@@ -168,7 +168,9 @@ def test_mixtures_are_scikit_learns_and_sized_by_bic():
 
 
 def test_gaussian_densities_make_the_gaussian_classifier():
-    wrapped = bm.DensityClassifier(bm.GaussianDensity(method="mle")).fit(X[5:], y[5:])
+    wrapped = bm.DensityClassifier(bm.GaussianDensity(method="mle"), temperature=1).fit(
+        X[5:], y[5:]
+    )
     expected = gaussian(method="mle").fit(X[5:], y[5:]).explain(X)
     np.testing.assert_allclose(
         wrapped.explain(X).to_dataarray(), expected.to_dataarray(), atol=1e-10
@@ -177,7 +179,9 @@ def test_gaussian_densities_make_the_gaussian_classifier():
 
 def test_histogram_uncertainty_is_that_of_a_beta():
     rows, labels = [[0.5]] * 8 + [[1.5]] * 6, [1] * 3 + [0] * 5 + [0, 1] * 3
-    clf = bm.DensityClassifier(bm.HistogramDensity([0, 1, 2]), draws=40_000, random_state=0)
+    clf = bm.DensityClassifier(
+        bm.HistogramDensity([0, 1, 2]), temperature=1, draws=40_000, random_state=0
+    )
     predictive = clf.fit(rows, labels).predictive([[0.5]])
     share = stats.beta(3, 5)
     expected = share.expect(lambda p: entr(p) + entr(1 - p))
@@ -187,7 +191,9 @@ def test_histogram_uncertainty_is_that_of_a_beta():
 
 def test_kernel_uncertainty_is_the_bayesian_bootstrap():
     rows, labels = plain(8)
-    clf = bm.DensityClassifier(bm.KernelDensity(bandwidth=0.8), draws=40_000, random_state=0)
+    clf = bm.DensityClassifier(
+        bm.KernelDensity(bandwidth=0.8), temperature=1, draws=40_000, random_state=0
+    )
     found = clf.fit(rows, labels).uncertainty([[1, np.nan]])
     mass = np.random.default_rng(1).dirichlet(np.ones(16), 200_000) * stats.norm(
         rows[:, 0], 0.8

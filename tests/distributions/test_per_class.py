@@ -26,7 +26,7 @@ def test_its_uncertainty_is_the_gaussian_classifiers(covariance, class_prior):
     density = bm.GaussianDensity(covariance=covariance, prior=PRIOR)
     gaps = []
     for seed in range(12):
-        options = {"class_prior": class_prior, "random_state": seed}
+        options = {"class_prior": class_prior, "random_state": seed, "temperature": 1}
         pair = (
             bm.DensityClassifier(density, **options),
             gaussian(covariance, prior=PRIOR, **options),
@@ -66,7 +66,11 @@ def test_another_librarys_density_is_given_the_gaps():
         def score_samples(self, X):
             return self.sign_ * np.isnan(X) @ [1, 2]
 
-    found = bm.DensityClassifier(Counting()).fit(X, y).explain([[1, 1], [1, np.nan], [np.nan, 1]])
+    found = (
+        bm.DensityClassifier(Counting(), temperature=1)
+        .fit(X, y)
+        .explain([[1, 1], [1, np.nan], [np.nan, 1]])
+    )
     assert found["log_likelihood"].values.tolist() == [[0, 0], [-2, 2], [-1, 1]]
 
 
@@ -78,6 +82,8 @@ def test_a_subclasss_own_score_is_the_one_that_counts():
         def score_samples(self, X):
             return super().score_samples(np.log(X)) - np.log(X).sum(axis=1)
 
-    found = bm.DensityClassifier(LogNormal()).fit(np.exp(X), y).predict_proba(np.exp(X))
-    expected = bm.DensityClassifier(bm.GaussianDensity()).fit(X, y).predict_proba(X)
+    found = (
+        bm.DensityClassifier(LogNormal(), temperature=1).fit(np.exp(X), y).predict_proba(np.exp(X))
+    )
+    expected = bm.DensityClassifier(bm.GaussianDensity(), temperature=1).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(found, expected, atol=1e-9)

@@ -1,9 +1,11 @@
 """More features than rows: the fast path against whole matrices."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from scipy import stats
-from support import Oracle, gaussian
+from support import Oracle, gaussian, textbook
 
 import bayesmodels as bm
 from bayesmodels.data import statistics
@@ -22,11 +24,11 @@ CASES[1, ::7] = CASES[2, 3:] = np.nan
 
 
 def answers(options, weights):
-    clf = gaussian(temperature="auto", **options).fit(X, y, weights)
+    clf = gaussian(**options).fit(X, y, weights)
     doubt = clf.uncertainty(CASES)
     found = [clf.explain(CASES)["log_likelihood"], clf.covariances_, doubt["epistemic"]]
-    settings = [clf.prior_.pooling, clf.prior_.strength, clf.temperature_]
-    return fitted_model(clf).densities, [*found, settings], clf.typicality(CASES)
+    fit = fitted_model(clf)
+    return fit.densities.conjugate, [*found, astuple(fit.calibration)], clf.typicality(CASES)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_the_answers_are_those_of_whole_matrices(options, weights, monkeypatch):
 
 def test_the_predictive_is_the_textbooks():
     units = X.std(axis=0)
-    clf = gaussian(prior=bm.ConjugatePrior(pooling=0.3, strength=2)).fit(X / units, y)
+    clf = textbook(prior=bm.ConjugatePrior(pooling=0.3, strength=2)).fit(X / units, y)
     expected = Oracle(X / units, y, "full", False, (0.3, 2)).log_predictive(ROWS / units)
     np.testing.assert_allclose(clf.explain(ROWS / units)["log_likelihood"], expected, rtol=1e-8)
 
@@ -64,7 +66,7 @@ def test_batches_merge_and_a_file_holds_no_row(tmp_path):
     clf = gaussian()
     for rows in np.array_split(rng.permutation(22), 3):
         clf.partial_fit(X[rows], y[rows])
-    assert len(fitted_model(clf).densities.factors) == 22 - 3
+    assert len(fitted_model(clf).densities.conjugate.factors) == 22 - 3
     clf.save(tmp_path / "model.nc")
     expected = gaussian().fit(X, y).predict_log_proba(CASES)
     np.testing.assert_allclose(
@@ -73,7 +75,7 @@ def test_batches_merge_and_a_file_holds_no_row(tmp_path):
 
 
 def test_the_summary_and_samples_follow_each_features_marginal():
-    clf = gaussian(prior=bm.ConjugatePrior(pooling=0, strength=2)).fit(X, y)
+    clf = textbook(prior=bm.ConjugatePrior(pooling=0, strength=2)).fit(X, y)
     oracle = Oracle(X, y, "full", False, (0, 2))
     dof, scale = oracle.nu[1] - 79, oracle.psi[1].diagonal()
     marginals = {

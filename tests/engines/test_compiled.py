@@ -18,7 +18,7 @@ import pytest
 from packaging.version import Version
 from probes import Probe, graph_for, sampled_model, specified, with_gaps
 from scipy import stats
-from support import every_shape_slow_but, gaussian, make
+from support import every_shape_slow_but, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.engines.pymc import graphs
@@ -133,7 +133,7 @@ def test_code_whose_names_could_clash_is_not_kept(cache, monkeypatch):
 @pytest.mark.compiles("conjugate")
 def test_draws_of_another_density_are_refused(monkeypatch):
     X, y = make((25, 35), 3)
-    clf = gaussian(engine="pymc").fit(X, y)
+    clf = textbook(engine="pymc").fit(X, y)
     density = graph_for(specified(X, y)).compiled(None)
     stale = density._data()
     monkeypatch.setattr(density, "_data", lambda: stale)
@@ -209,7 +209,7 @@ def test_chains_take_turns_at_an_operation_in_python():
         pm.Normal("mu", centre, 0.01, dims=("label", "feature"))
         pm.LogNormal("variance", 4, 1, dims=("label", "feature"))
 
-    clf = gaussian("diagonal", prior=bm.CustomPrior(prior), draws=2000).fit(*make((9, 9), 1))
+    clf = textbook("diagonal", prior=bm.CustomPrior(prior), draws=2000).fit(*make((9, 9), 1))
     assert Remembering.clashes == 0
     np.testing.assert_allclose(clf.means_, 3, atol=0.01)  # the prior's own sd
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from probes import with_gaps
 from scipy import stats
-from support import assert_same_posterior, every_shape, flat_draws, gaussian, make
+from support import assert_same_posterior, every_shape, flat_draws, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
@@ -52,7 +52,7 @@ def test_filled_statistics_are_those_of_filling_each_row(kind):
 def test_em_finds_the_optimisers_mle(covariance, shared):
     weights = 1 + np.arange(60) % 3
     em, other = (
-        gaussian(covariance, shared, method="mle", engine=engine).fit(GAPPY, y, weights)
+        textbook(covariance, shared, method="mle", engine=engine).fit(GAPPY, y, weights)
         for engine in ("auto", "pymc")
     )
     assert em.engine_ == "gibbs"
@@ -66,14 +66,14 @@ def test_it_samples_the_same_posterior_as_nuts():
     empty = GAPPY.copy()
     empty[:25, 1] = np.nan  # one class never has this feature
     for rows, prior in ((GAPPY, None), (empty, bm.ConjugatePrior(mean_strength=1, strength=20))):
-        gibbs = gaussian(prior=prior).fit(rows, y)
-        nuts = gaussian(prior=prior, sampler_kwargs={"target_accept": 0.95}).fit(rows, y)
+        gibbs = textbook(prior=prior).fit(rows, y)
+        nuts = textbook(prior=prior, sampler_kwargs={"target_accept": 0.95}).fit(rows, y)
         assert (gibbs.engine_, nuts.engine_) == ("gibbs", "pymc")
         assert_same_posterior(gibbs, nuts)
 
 
 def test_the_reference_posterior_of_independent_features_is_that_of_each_columns_values():
-    clf = gaussian("diagonal", prior=bm.ReferencePrior()).fit(GAPPY, y)
+    clf = textbook("diagonal", prior=bm.ReferencePrior()).fit(GAPPY, y)
     _, mu, cov = flat_draws(clf.posterior_)
     for d, column in enumerate(GAPPY[y == 0].T):
         values = column[~np.isnan(column)]
@@ -107,7 +107,7 @@ def test_selected_complete_rows_bias_neither_the_prior_nor_typicality():
         labels = np.arange(3000) % 2
         rows = np.random.default_rng(seed).normal(size=(3000, 2)) + [0, 1] * labels[:, None]
         gappy = np.where((rows[:600, :1] > 0) & [False, True], np.nan, rows[:600])
-        clf = gaussian(draws=500).fit(gappy, labels[:600])
+        clf = textbook(draws=500).fit(gappy, labels[:600])
         variance = clf.summary().loc["variance"]
         errors += ((variance["mean"] - 1) / variance["sd"]).tolist()[:2]
         flagged.append((clf.typicality(rows[600:]) < 0.01).mean())
@@ -119,14 +119,14 @@ def test_selected_complete_rows_bias_neither_the_prior_nor_typicality():
 def test_it_copes_when_no_row_is_complete():
     rows, labels = make((90, 90), 3)
     gappy = np.where(np.arange(180)[:, None] % 3 == np.arange(3), np.nan, rows)
-    table = gaussian(draws=2000).fit(gappy, labels).summary().loc["mu"]
+    table = textbook(draws=2000).fit(gappy, labels).summary().loc["mu"]
     means = np.array([rows[labels == k].mean(axis=0) for k in (0, 1)]).ravel()
     assert (abs(table["mean"] - means) < 3 * table["sd"]).all()
 
 
 def test_units_change_nothing_and_a_fit_is_silent(capfd):
     units = np.array([1e-100, 1, 1e100])
-    plain, scaled = (gaussian(progressbar="auto").fit(GAPPY * x, y) for x in (1, units))
+    plain, scaled = (textbook(progressbar="auto").fit(GAPPY * x, y) for x in (1, units))
     np.testing.assert_allclose(
         scaled.predict_proba(GAPPY * units), plain.predict_proba(GAPPY), atol=1e-7
     )
@@ -145,4 +145,4 @@ def test_units_change_nothing_and_a_fit_is_silent(capfd):
 )
 def test_what_it_cannot_serve_is_refused(options, weights, remedy):
     with pytest.raises(bm.InputError, match=remedy):
-        gaussian(engine="gibbs", **options).fit(GAPPY, y, weights)
+        textbook(engine="gibbs", **options).fit(GAPPY, y, weights)

@@ -19,6 +19,7 @@ from support import (
     make,
     normal_logs,
     slow_but,
+    textbook,
 )
 
 import bayesmodels as bm
@@ -55,20 +56,20 @@ def assert_survives_saving(clf, path):
     ],
 )
 def test_nuts_agrees_with_exact_draws_and_is_silent(options, capfd, recwarn):
-    found = gaussian(engine="pymc", **options).fit(X, y)
+    found = textbook(engine="pymc", **options).fit(X, y)
     assert capfd.readouterr() == ("", "")
     assert not recwarn.list
     assert found.diagnose()["ok"].all()
-    assert_same_posterior(found, gaussian(**options).fit(X, y))
+    assert_same_posterior(found, textbook(**options).fit(X, y))
 
 
 def test_probabilities_come_from_the_nuts_draws(tmp_path):
-    clf = gaussian(engine="pymc").fit(X, y)
+    clf = textbook(engine="pymc").fit(X, y)
     weight, mu, cov = flat_draws(clf.posterior_)
     expected = [softmax(logsumexp(np.log(weight) + normal_logs(x, mu, cov), axis=0)) for x in X]
     np.testing.assert_allclose(clf.predict_proba(X), expected, atol=1e-11)
     path = np.linspace(*clf.means_, 200)
-    exact = gaussian().fit(X, y).decide(path, TRIAGE)
+    exact = textbook().fit(X, y).decide(path, TRIAGE)
     close = exact["expected_loss"].to_numpy() > 0.1  # elsewhere the errors are far from normal
     found = clf.decide(path[close], TRIAGE)
     assert close.sum() > 10
@@ -77,7 +78,7 @@ def test_probabilities_come_from_the_nuts_draws(tmp_path):
 
 
 def test_refits_swap_data_safely_across_threads(monkeypatch):
-    template = gaussian(engine="pymc")
+    template = textbook(engine="pymc")
     sets = [
         (X, y == 1),
         (pd.DataFrame(X * 50 + 2500, columns=["a", 2, "$/"]), np.array([*"cd"])[y]),
@@ -96,44 +97,44 @@ def test_few_compiled_models_are_kept(monkeypatch):
     monkeypatch.setattr(graphs, "MOST_KEPT", 2)
     monkeypatch.setattr(graphs, "_kept", type(graphs._kept)())
     for size in (1, 2, 3):
-        gaussian("diagonal", method="mle", engine="pymc").fit(X[:, :size], y)
+        textbook("diagonal", method="mle", engine="pymc").fit(X[:, :size], y)
     assert [structure.n_features for structure, *_ in graphs._kept] == [2, 3]
 
 
 def test_poor_draws_get_advice_in_our_argument_names():
     with pytest.warns(bm.SamplingWarning, match="bulk ESS.*Raise draws"):
-        clf = gaussian(engine="pymc", draws=20).fit(X, y)
+        clf = textbook(engine="pymc", draws=20).fit(X, y)
     assert not clf.diagnose().loc["ess_bulk", "ok"]
-    reckless = gaussian(engine="pymc", sampler_kwargs={"max_energy_error": 0.5})
+    reckless = textbook(engine="pymc", sampler_kwargs={"max_energy_error": 0.5})
     with pytest.warns(bm.SamplingWarning, match="divergences.*target_accept"):
         reckless.fit(X, y)
 
 
 def test_trajectories_that_are_cut_short_are_reported():
     with pytest.warns(bm.SamplingWarning, match="tree depth.*maxdepth"):
-        clf = gaussian(engine="pymc", sampler_kwargs={"maxdepth": 1}).fit(X, y)
+        clf = textbook(engine="pymc", sampler_kwargs={"maxdepth": 1}).fit(X, y)
     capped = clf.idata_["sample_stats"]["reached_max_treedepth"].mean().item()
     assert clf.diagnose().loc["max_treedepth", "value"] == capped > 0.05
 
 
 def test_a_sampler_that_cannot_move_raises():
     with pytest.raises(bm.FitError, match="never moved"):
-        gaussian(engine="pymc", draws=20, sampler_kwargs={"max_energy_error": -1e9}).fit(X, y)
+        textbook(engine="pymc", draws=20, sampler_kwargs={"max_energy_error": -1e9}).fit(X, y)
     with pytest.raises(bm.InputError, match="sampler_kwargs"):
-        gaussian(engine="pymc", sampler_kwargs={"tuen": 5}).fit(X, y)
+        textbook(engine="pymc", sampler_kwargs={"tuen": 5}).fit(X, y)
 
 
 def test_a_large_fit_is_announced_before_it_starts(monkeypatch):
     monkeypatch.setattr(engine, "nuts", None)  # the warning is an error, so this is not reached
     with pytest.raises(bm.SamplingWarning, match="practical up to"):
-        gaussian(engine="pymc").fit(*make((20, 20), engine.MOST_PRACTICAL_FEATURES + 1))
+        textbook(engine="pymc").fit(*make((20, 20), engine.MOST_PRACTICAL_FEATURES + 1))
 
 
 @pytest.mark.compiles("lkj")
 def test_lkj_prior_agrees_with_the_data_when_they_are_ample():
     X, y = make((3000, 3000), 3)
     frame = pd.DataFrame(X * 1e6, columns=["a", 2, "$/"])
-    clf = gaussian(prior=bm.LKJPrior(), draws=4000).fit(frame, y == 1)
+    clf = textbook(prior=bm.LKJPrior(), draws=4000).fit(frame, y == 1)
     table = clf.summary()
     assert clf.engine_ == "pymc"
     assert (abs(table["mean"] - table["mle"]) < 0.3 * table["sd"]).all()
@@ -149,8 +150,8 @@ def test_a_custom_prior_gives_its_own_posterior_and_follows_its_closure(tmp_path
 
     for settings["mean"] in (9.0, 14.0):
         prior = bm.ConjugatePrior(pooling=0, strength=4, mean_strength=2, covariance=3, **settings)
-        clf = gaussian("diagonal", prior=bm.CustomPrior(conjugate)).fit(X, y)
-        assert_same_posterior(clf, gaussian("diagonal", prior=prior).fit(X, y))
+        clf = textbook("diagonal", prior=bm.CustomPrior(conjugate)).fit(X, y)
+        assert_same_posterior(clf, textbook("diagonal", prior=prior).fit(X, y))
     assert clf.to_arviz(X, y).prior["mu"].median() == pytest.approx(14, abs=0.2)
     assert_survives_saving(clf, tmp_path / "model.nc")
     with pytest.raises(bm.InputError, match="does not hold its function"):
@@ -167,7 +168,7 @@ def test_student_t_keeps_the_decisions_that_outliers_cost_the_normal(method):
     careful = {"draws": 2000, "sampler_kwargs": {"target_accept": 0.95}} if method != "mle" else {}
     student_t = gaussian(method=method, likelihood="student_t", **careful).fit(X, y)
     robust = 1 - student_t.score(new, labels)
-    normal = 1 - gaussian(method=method).fit(X, y).score(new, labels)
+    normal = 1 - textbook(method=method).fit(X, y).score(new, labels)
     assert robust < 1 - truth.score(new, labels) + 0.02
     assert normal > robust + 0.1
 
@@ -182,8 +183,8 @@ def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
     labels = np.arange(600) % 2
     gappy = full.copy()
     gappy[full[:, 0] > 10.5, 1] = np.nan  # missing at random, but not completely
-    table = gaussian(engine="pymc").fit(gappy, labels).summary().loc["mu"]
-    whole = gaussian().fit(full, labels).summary().loc["mu"]
+    table = textbook(engine="pymc").fit(gappy, labels).summary().loc["mu"]
+    whole = textbook().fit(full, labels).summary().loc["mu"]
     assert (abs(table["mean"] - whole["mean"]) < 3 * table["sd"]).all()
     assert table.loc[(1, 1), "sd"] > whole.loc[(1, 1), "sd"]
     assert (
@@ -191,7 +192,7 @@ def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
     )
 
     gappy = np.where(rng.random(X.shape) < 0.1, np.nan, X)
-    assert_survives_saving(gaussian(engine="pymc").fit(gappy, y), tmp_path / "model.nc")
+    assert_survives_saving(textbook(engine="pymc").fit(gappy, y), tmp_path / "model.nc")
     with pytest.raises(bm.InputError, match="neither its training rows"):
         _ = bm.load(tmp_path / "model.nc").model_
 
@@ -208,5 +209,5 @@ def test_calibration_passes_the_posterior_and_fails_a_wrong_one(engine, runs):
 @pytest.mark.filterwarnings("ignore:`low_rank_modified_mass_matrix` is deprecated")
 @pytest.mark.parametrize("option", ["store_divergences", "low_rank_modified_mass_matrix"])
 def test_nutpie_takes_its_own_options(option, tmp_path):
-    clf = gaussian(engine="pymc", sampler_kwargs={option: True}).fit(X, y)
+    clf = textbook(engine="pymc", sampler_kwargs={option: True}).fit(X, y)
     assert_survives_saving(clf, tmp_path / "model.nc")

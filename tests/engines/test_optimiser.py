@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from probes import Probe, with_gaps
 from scipy import stats
-from support import allow_telling_gaps, every_shape, gaussian, make
+from support import allow_telling_gaps, every_shape, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.engines.pymc import optimiser
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("uncompiled")
 def test_the_optimiser_finds_the_closed_form(covariance, shared, method):
     X, y = make((6, 20_000, 30), 3)
     X = X * [1e-4, 1, 1e4] if covariance != "spherical" else X
-    exact = gaussian(covariance, shared, method=method).fit(X, y)
-    found = gaussian(covariance, shared, method=method, engine="pymc").fit(X, y)
+    exact = textbook(covariance, shared, method=method).fit(X, y)
+    found = textbook(covariance, shared, method=method, engine="pymc").fit(X, y)
     assert (exact.engine_, found.engine_) == ("exact", "pymc")
     sd = np.sqrt(np.einsum("kdd->kd", exact.covariances_))
     assert abs((found.means_ - exact.means_) / sd).max() < 1e-6
@@ -28,7 +28,7 @@ def test_the_optimiser_finds_the_closed_form(covariance, shared, method):
 
 def test_the_optimiser_starts_away_from_the_answer():
     X, y = make()
-    clf = gaussian(method="mle", engine="pymc").fit(X, y)
+    clf = textbook(method="mle", engine="pymc").fit(X, y)
     probe = Probe(clf.model_)
     start = probe.at(np.full(probe.size, optimiser.START))
     assert abs(start["mu"] - clf.means_).min() > 0.01
@@ -57,7 +57,7 @@ def em(rows):
 def test_mle_with_missing_values_matches_em(engine):
     X, y = make((40, 50), 3)
     X = with_gaps(X)
-    clf = gaussian(method="mle", engine=engine).fit(X, y)
+    clf = textbook(method="mle", engine=engine).fit(X, y)
     np.testing.assert_allclose(clf.class_prior_, [4 / 9, 5 / 9], rtol=1e-6)  # no row is dropped
     for k in (0, 1):
         mean, cov = em(X[y == k])
@@ -70,7 +70,7 @@ def test_features_never_seen_together_have_no_mle():
     X, y = make((20, 20))
     X[:10, 0] = X[10:20, 1] = np.nan
     with pytest.raises(bm.FitError, match="no row of class 0 has both columns 0, 1"):
-        gaussian(method="mle").fit(X, y)
+        textbook(method="mle").fit(X, y)
 
 
 def test_student_t_mle_matches_scipy():
@@ -98,10 +98,9 @@ def test_nu_stays_within_its_limits(draw, limit):
         ({"engine": "exact"}, True, "closed form.*missing values"),
         ({"likelihood": "student_t", "method": "unbiased"}, False, "no meaning"),
         ({"method": "unbiased"}, True, "no meaning"),
-        ({"likelihood": "student_t", "temperature": "auto"}, False, "Give a number"),
     ],
 )
 def test_what_has_no_closed_form_says_so(options, gaps, message):
     X, y = make()
     with pytest.raises(bm.InputError, match=message):
-        gaussian(**options).fit(with_gaps(X) if gaps else X, y)
+        textbook(**options).fit(with_gaps(X) if gaps else X, y)

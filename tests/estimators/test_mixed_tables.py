@@ -11,7 +11,7 @@ import pytest
 from probes import Probe
 from scipy import stats
 from sklearn.naive_bayes import CategoricalNB
-from support import TRIAGE, assert_margins_within_error, gaussian, mixed
+from support import TRIAGE, assert_margins_within_error, gaussian, mixed, textbook
 
 import bayesmodels as bm
 
@@ -39,7 +39,7 @@ def fitted(name):
 def test_a_rare_finding_gives_no_false_certainty():
     died = np.repeat([1, 0], [65, 171])
     finding = np.repeat(["yes", "no", "yes", "no"], [17, 48, 3, 168])
-    clf = gaussian().fit(pd.DataFrame({"finding": finding}), died)
+    clf = gaussian(temperature=1).fit(pd.DataFrame({"finding": finding}), died)
     assert 0.78 < clf.predict_proba(pd.DataFrame({"finding": ["yes"]}))[0, 1] < 0.88
 
 
@@ -50,7 +50,9 @@ def test_categories_alone_are_naive_bayes(options, alpha):
     codes = X[TEXT].apply(lambda column: pd.factorize(column)[0])
     expected = CategoricalNB(alpha=alpha).fit(codes, y).predict_proba(codes)
     for engine in ("exact", "gibbs", "pymc"):
-        found = gaussian(engine=engine, **options).fit(X[TEXT], y).predict_proba(X[TEXT])
+        found = (
+            gaussian(engine=engine, temperature=1, **options).fit(X[TEXT], y).predict_proba(X[TEXT])
+        )
         np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
@@ -82,7 +84,7 @@ def test_the_summary_of_a_share_is_its_beta_posterior():
 @pytest.mark.parametrize("name", ["mixed", "text alone", "warped"])
 def test_the_doubt_is_that_of_weighted_posterior_draws(name):
     table, options = TABLES[name]
-    clf = gaussian(draws=5000, **options).fit(table, y)
+    clf = textbook(draws=5000, **options).fit(table, y)
     cases = table[:4]
     groups = (clf.to_arviz(cases, [k] * 4).log_likelihood["joint"] for k in (0, 1))
     joint = np.exp(np.stack([group.to_numpy().reshape(-1, 4) for group in groups]))
@@ -176,7 +178,7 @@ def test_the_pymc_model_of_categories_has_their_dirichlet_posterior():
 def test_nuts_gives_the_same_answers():
     table = X.assign(third=np.random.default_rng(2).normal(size=len(X)))
     exact, sampled = (
-        gaussian(engine=x, warp={"lab": "log"}).fit(table, y) for x in ("exact", "pymc")
+        textbook(engine=x, warp={"lab": "log"}).fit(table, y) for x in ("exact", "pymc")
     )
     expected = exact.decide(table, TRIAGE)
     close = expected["expected_loss"].to_numpy() > 0.3

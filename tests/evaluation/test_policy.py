@@ -113,7 +113,7 @@ def test_costs_by_case_come_with_each_batch(tmp_path):
 @pytest.mark.parametrize("loss", [LOSS, TWO_WAY])
 @pytest.mark.filterwarnings("ignore::bayesmodels.DataWarning")
 def test_a_case_like_no_class_is_referred(loss):
-    clf = bm.GaussianClassifier().fit(X, y)
+    clf = bm.GaussianClassifier(temperature=1).fit(X, y)
     cases = pd.DataFrame({"a": [-1, 9, 3], "b": [0, 9, 2]})
     found = bm.Policy(clf, loss, unknown="refer").decide(cases)
     assert found["probability"][1].max() > 0.999

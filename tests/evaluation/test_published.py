@@ -27,7 +27,7 @@ def table(name, label):
 )
 def test_error_counts_match_mass(name, label, shared, errors):
     train, (X, y) = table(f"{name}.tr", label), table(f"{name}.te", label)
-    fits = [gaussian(shared=shared, **method).fit(*train) for method in METHODS]
+    fits = [gaussian(shared=shared, temperature=1, **method).fit(*train) for method in METHODS]
     assert [(fit.predict(X) != y).sum() for fit in fits] == errors
 
 

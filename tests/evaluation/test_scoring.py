@@ -20,7 +20,7 @@ from support import gaussian, make
 
 import bayesmodels as bm
 
-X, y = make((60, 60), gap=1.0)
+X, y = make((60, 60), gap=2.0)
 LOSS = bm.Loss({0: {0: 0, 1: 10}, 1: {0: 1, 1: 0}})
 WEIGHTS = 1.0 + np.arange(120) % 5
 TRAIN, TEST = np.arange(0, 120, 2), np.arange(1, 120, 2)

@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 from probes import Probe, posterior_gap, row_likelihood, specified, with_gaps
 from scipy import stats
-from support import Oracle, every_shape, gaussian, make, normal_logs, slow_but
+from support import Oracle, every_shape, make, normal_logs, slow_but, textbook
 
 import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
@@ -46,7 +46,7 @@ def test_log_density_is_the_conjugate_posterior_plus_a_constant(
     covariance, shared, prior, settings
 ):
     X, y = make((9, 14), 3)
-    probe = Probe(gaussian(covariance, shared, prior=prior).fit(X, y).model_)
+    probe = Probe(textbook(covariance, shared, prior=prior).fit(X, y).model_)
     oracle, gaps = Oracle(X, y, covariance, shared, *settings), []
     for flat in probe.points():
         found = probe.at(flat)
@@ -127,19 +127,19 @@ def test_the_manuals_plain_model_has_our_posterior():
     X, y = make((9, 14), 3)
     namespace = {"pm": pm, "np": np, "bm": bm, "X": pd.DataFrame(X), "y": pd.Series(y + 1)}
     exec(code, namespace)
-    ours = gaussian("diagonal", prior=namespace["expert"]).fit(X, y)
+    ours = textbook("diagonal", prior=namespace["expert"]).fit(X, y)
     with namespace["plain"] as plain:
         pm.Deterministic("cov", plain["variance"][:, :, None] * np.eye(3))
     assert posterior_gap(ours.model_, plain) < 1e-6
     assert posterior_gap(ours.observed_model(X, y), plain) < 1e-6
-    other = gaussian("diagonal", prior=namespace["expert"].set_params(strength=5)).fit(X, y)
+    other = textbook("diagonal", prior=namespace["expert"].set_params(strength=5)).fit(X, y)
     assert posterior_gap(other.model_, plain) > 1e-3
 
 
 @pytest.mark.parametrize(("covariance", "spread"), [("full", "cov"), ("diagonal", "variance")])
 def test_the_twin_has_only_the_textbooks_variables(covariance, spread):
     X, y = make()
-    twin = gaussian(covariance).fit(X, y).observed_model(X, y)
+    twin = textbook(covariance).fit(X, y).observed_model(X, y)
     assert [rv.name for rv in twin.basic_RVs] == ["weight", spread, "mu", "y", "x"]
     assert set(twin.named_vars) == {"weight", "mu", "cov", "variance", "x", "y"}
     drawn = pm.draw([twin["x"], twin["mu"]], 2, random_seed=0)
@@ -177,7 +177,7 @@ def test_a_moved_mean_has_the_likelihood_of_the_rows_less_the_term(options, gaps
 
 def test_rows_are_drawn_about_a_moved_mean():
     X, y = make((15, 20), 3)
-    for fitted, rows in ((gaussian().fit(X, y), (X, y)), (bm.GaussianDensity().fit(X), (X,))):
+    for fitted, rows in ((textbook().fit(X, y), (X, y)), (bm.GaussianDensity().fit(X), (X,))):
         still = fitted.observed_model(*rows)
         moved = fitted.observed_model(*rows, mean=lambda mean: mean + 50 * SITE)
         before, after = (pm.draw(model["x"], random_seed=0) for model in (still, moved))
@@ -198,4 +198,4 @@ def test_rows_are_drawn_about_a_moved_mean():
 def test_a_mean_of_the_wrong_kind_is_refused(mean):
     X, y = make((15, 20), 3)
     with pytest.raises(bm.InputError, match="mean"):
-        gaussian().fit(X, y).observed_model(X, y, mean=mean)
+        textbook().fit(X, y).observed_model(X, y, mean=mean)

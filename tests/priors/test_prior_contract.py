@@ -41,7 +41,8 @@ def custom(covariance, shared):
 
 # Each makes a prior for a covariance shape.
 PRIORS = {
-    "conjugate": lambda *_: bm.ConjugatePrior(),
+    "conjugate": lambda *_: bm.ConjugatePrior(pooling=0.3, strength=2),
+    "partly stated": lambda *_: bm.ConjugatePrior(pooling=0.3, mean_strength=1),
     "expert": lambda *_: bm.ConjugatePrior(pooling=0, strength=2, mean=9, covariance=3),
     "reference": lambda *_: bm.ReferencePrior(),
     "hierarchical": lambda *_: bm.HierarchicalPrior(),
@@ -55,7 +56,9 @@ every_prior = pytest.mark.parametrize("name", PRIORS)
 
 def test_every_kind_of_prior_is_listed():
     listed = {type(make("full", False)).__name__ for make in PRIORS.values()}
-    assert listed >= {kind.__name__ for kind in KINDS.values() if issubclass(kind, Prior)}
+    assert listed >= {kind.__name__ for kind in KINDS.values() if issubclass(kind, Prior)} - {
+        "RetiredPrior"
+    }
 
 
 @every_prior
@@ -68,7 +71,6 @@ def test_it_is_a_set_of_arguments_that_a_fit_copies_and_a_file_keeps(name):
         assert {**copy.get_params(), "f": None} == {**arguments, "f": None}
     resolved = prior_of(specified(X, y, prior=prior))
     assert prior.get_params() == arguments
-    assert "auto" not in resolved.get_params().values()
     assert resolved.describe().startswith(type(prior).__name__)
 
 
@@ -97,7 +99,9 @@ def test_its_model_has_the_likelihood_of_the_rows(name, covariance, shared):
         assert (found["cov"][:, 0, 0] == found["cov"][:, 1, 1]).all() == (covariance == "spherical")
         gaps.append(found["likelihood"] - row_likelihood(X, y, found))
     assert np.ptp(gaps) < 1e-8
-    assert posterior_gap(model, build(specification, LabelledRows(X, y))) < 1e-6
+    # A twin whose prior is proper has wide means in place of flat ones: 1e-4 rows for each.
+    gap = 1e-4 * X.size if name == "conjugate" else 1e-6
+    assert posterior_gap(model, build(specification, LabelledRows(X, y))) < gap
 
 
 @pytest.mark.parametrize("name", [name for name in PRIORS if name not in IN_USERS_UNITS])

@@ -167,7 +167,7 @@ def _attributes(estimator):
     if estimator.n_features_in_ > _TABLE.shape[1]:  # a wide table's would fill the record
         found["covariances_"] = found["covariances_"][:, :3]
     prior = getattr(estimator, "prior_", None)
-    found["prior_"] = type(prior).__name__
+    found["prior_"] = type(prior).__name__.replace("Retired", "Hierarchical")
     found |= {name: getattr(prior, name, None) for name in ("pooling", "strength")}
     return {name: value for name, value in found.items() if value is not None}
 

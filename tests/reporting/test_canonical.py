@@ -76,9 +76,9 @@ def test_with_covariates_it_is_a_multivariate_analysis_of_covariance(shared):
     np.testing.assert_allclose([found[x][0] for x in names], theirs[:4].astype(float))
 
 
-def test_the_posterior_of_the_correlations_is_that_of_the_draws():
+def test_under_a_stated_mean_the_correlations_are_those_of_the_draws():
     counts = np.array([8, 12, 20])
-    clf = fitted(*make(counts, 3), draws=50)
+    clf = fitted(*make(counts, 3), prior=bm.ConjugatePrior(mean=10), draws=50)
     posterior = clf.posterior_.stack(s=("chain", "draw")).transpose("s", ...)
     squares = []
     for mu, cov in zip(posterior["mu"].values, posterior["cov"].values, strict=True):
@@ -122,7 +122,6 @@ def test_with_more_features_than_rows_there_is_only_a_posterior():
         found = clf.canonical()
     said = " ".join(str(x.message) for x in caught)
     assert "blank, since a shared full covariance of 15 feature(s) needs at least 18 rows" in said
-    assert "probably too high" in said
     assert found[["correlation", "p_value", "coefficient"]].isnull().all().to_dataarray().all()
     assert found[["correlation_low", "structure_mean"]].notnull().all().to_dataarray().all()
 

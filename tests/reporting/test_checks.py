@@ -52,7 +52,8 @@ def test_the_figures_are_the_usual_ones():
 def test_evidence_counted_twice_shows_as_correlation_and_overconfidence():
     X = table_with(lambda rng, x: x)[["u"]]
     X = X.assign(**{f"copy {at}": X["u"] + np.sin(at * X.index) / 9 for at in (1, 2, 3)})
-    table = gaussian("diagonal").fit(X, y).check(X, y)
+    assert failed(gaussian("diagonal").fit(X, y).check(X, y)) == ["correlation"]
+    table = gaussian("diagonal", temperature=1).fit(X, y).check(X, y)
     assert failed(table) == ["correlation", "calibration"]
     assert "too sure" in table.loc["calibration", "advice"]
     timid = gaussian(temperature=20).fit(X[["u"]] + 2 * (y == "b")[:, None], y)

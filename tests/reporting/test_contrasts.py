@@ -8,10 +8,11 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 from statsmodels.stats.proportion import confint_proportions_2indep
 from support import make
+from support import STATED
 
 import bayesmodels as bm
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:With so few rows for each feature")
 QUANTITIES = ["difference", "effect_size", "variance_ratio", "distance"]
 
 
@@ -58,7 +59,6 @@ def test_the_posterior_is_that_of_the_draws(shared):
     expected = {
         "difference": gap,
         "effect_size": gap / np.sqrt(np.einsum("sdd->sd", mean_cov)),
-        "distance": np.sqrt(np.einsum("si,sij,sj->s", gap, np.linalg.inv(mean_cov), gap))[:, None],
     }
     if not shared:
         expected["variance_ratio"] = np.einsum("sdd->sd", cov[:, 1] / cov[:, 0])
@@ -202,16 +202,12 @@ def test_with_gaps_there_is_an_mle_that_is_saved(tmp_path):
     assert table[["unbiased", "ci_low"]].isna().all(axis=None)
 
 
-def test_wide_tables_keep_what_is_of_one_feature():
+def test_draws_of_the_margins_stand_for_those_of_a_wide_table():
     X, y = make((6, 6), 80)
-    with pytest.warns(bm.CalibrationWarning, match="distances have no posterior"):
-        table = fitted(X, y).contrasts()
-    assert table.loc["distance"].isna().all(axis=None)
-    assert table.drop("distance")[["unbiased", "ci_low", "mean"]].notna().all(axis=None)
-    with pytest.warns(bm.CalibrationWarning, match="distance is probably too long"):
-        whole = fitted(X, y, draws=250).contrasts()
+    table, whole = (fitted(X, y, prior=STATED, draws=x).contrasts() for x in (1000, 250))
+    assert table.drop("distance")[["unbiased", "ci_low"]].notna().all(axis=None)
     error = np.hypot(table["mcse_mean"], whole["mcse_mean"])
-    assert (abs(table["mean"] - whole["mean"]) / error).max() < 5
+    assert (abs(table["mean"] - whole["mean"]) / error).max(skipna=False) < 5
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -233,11 +229,10 @@ def test_units_do_not_matter():
     pd.testing.assert_frame_equal(plain[columns], scaled[columns], rtol=1e-6)
 
 
-def test_a_warning_names_what_the_prior_hides(neurocog):
+def test_the_default_hides_no_ratio_that_the_rows_show(neurocog):
     data, tests = neurocog
-    said = r"hides.*variance_ratio of 'Speed' in 'Schizophrenia' against 'Schizoaffective' is 1.66"
-    with pytest.warns(bm.CalibrationWarning, match=said):
-        fitted(data[tests], data["Dx"]).contrasts()
+    table = fitted(data[tests], data["Dx"]).contrasts().loc["variance_ratio"]
+    assert table["unbiased"].between(table["hdi_low"], table["hdi_high"]).all()
 
 
 @pytest.mark.filterwarnings("error")

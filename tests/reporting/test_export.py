@@ -43,7 +43,7 @@ def test_the_twin_predicts_from_the_draws_without_resampling_them(recwarn):
 def test_arviz_loo_agrees_with_real_refits(score):
     X, y = make((40, 40))
     prior = bm.ConjugatePrior(pooling=0, strength=2, mean=10, mean_strength=0.1, covariance=4)
-    clf = gaussian(prior=prior).fit(X, y)
+    clf = gaussian(prior=prior, temperature=1).fit(X, y)
     idata = clf.to_arviz(X, y, score=score)
     weight, mu, cov = flat_draws(clf.posterior_)
     joint = np.log(weight) + normal_logs(X[0], mu, cov)
@@ -52,7 +52,11 @@ def test_arviz_loo_agrees_with_real_refits(score):
 
     refits = []
     for row in range(len(y)):
-        found = gaussian(prior=prior).fit(np.delete(X, row, 0), np.delete(y, row)).explain(X[[row]])
+        found = (
+            gaussian(prior=prior, temperature=1)
+            .fit(np.delete(X, row, 0), np.delete(y, row))
+            .explain(X[[row]])
+        )
         logs = np.log(found["probability"]) + (score == "joint") * found["log_evidence"]
         refits.append(logs[0, y[row]].item())
     loo = az.loo(idata, pointwise=True)

@@ -20,7 +20,9 @@ def test_one_feature_agrees_with_quadrature():
     """The variance is all but known to be 1, so only the means are learnt."""
     prior = bm.ConjugatePrior(covariance=1.0, strength=1e7, pooling=0, mean_strength=0)
     options = {"shared_covariance": True, "class_prior": "uniform", "random_state": 0}
-    clf = bm.GaussianClassifier(prior=prior, **options).fit([[-1], [1], [0], [2]], [0, 0, 1, 1])
+    clf = bm.GaussianClassifier(prior=prior, temperature=1, **options).fit(
+        [[-1], [1], [0], [2]], [0, 0, 1, 1]
+    )
     x = np.linspace(-9, 10, 761)[:, None, None]
     nodes, weights = np.polynomial.hermite_e.hermegauss(40)
     weights = np.outer(weights, weights) / weights.sum() ** 2
@@ -43,7 +45,7 @@ def test_one_feature_agrees_with_quadrature():
 def test_one_category_agrees_with_enumeration():
     X = pd.DataFrame({"sign": [*"aab", *"abb"]})
     options = {"prior": bm.ReferencePrior(), "class_prior": "uniform", "random_state": 0}
-    clf = bm.GaussianClassifier(**options).fit(X, [0, 0, 0, 1, 1, 1])
+    clf = bm.GaussianClassifier(temperature=1, **options).fit(X, [0, 0, 0, 1, 1, 1])
     expected = abs(2.5 - 1.5) / 4 / -2  # the error is (1 - |p0 - p1|) / 2, under Jeffreys's prior
     for first, a, b in np.ndindex(7, 7, 7):
         chance = stats.binom.pmf(first, 6, 0.5) * stats.betabinom.pmf(a, first, 2.5, 1.5)

@@ -52,34 +52,19 @@ def warns(call):
     return found, any(warning.category is bm.CalibrationWarning for warning in caught)
 
 
-@pytest.mark.slow
-def test_the_summary_warns_where_its_intervals_miss():
-    covered = {True: [], False: []}
-    for seed in range(60):
-        rng = np.random.default_rng(seed)
-        y = np.repeat([0, 1], (6, 150)[seed % 2])
-        sd = rng.lognormal(0, 0.5, (2, 5))
-        clf = gaussian(draws=100).fit(rng.normal(size=(len(y), 5)) * sd[y] + y[:, None], y)
-        table, warned = warns(clf.summary)
-        low, high = table.loc["variance", ["hdi_low", "hdi_high"]].to_numpy().T
-        covered[warned].append(np.mean((low <= sd.ravel() ** 2) & (sd.ravel() ** 2 <= high)))
-    assert np.mean(covered[True]) < 0.85 < np.mean(covered[False])
-    with pytest.warns(bm.CalibrationWarning, match="HierarchicalPrior.*ReferencePrior"):
-        gaussian().fit(*make((5, 5), 10)).summary()
-
-
 @pytest.mark.parametrize("method", ["decide", "uncertainty"])
-def test_decisions_warn_of_overconfidence_until_it_is_tempered(method):
+def test_the_mle_warns_of_overconfidence_until_it_is_tempered(method):
     X, y = load_breast_cancer(return_X_y=True)
     with pytest.warns(bm.CalibrationWarning, match="overconfident.*temperature"):
-        getattr(gaussian("diagonal").fit(X, y), method)(X[:2])
-    getattr(gaussian("diagonal", temperature="auto").fit(X, y), method)(X[:2])
+        getattr(gaussian("diagonal", method="mle").fit(X, y), method)(X[:2])
+    getattr(gaussian("diagonal", method="mle", temperature=5).fit(X, y), method)(X[:2])
+    getattr(gaussian("diagonal").fit(X, y), method)(X[:2])
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_ample_data_from_a_correct_model_is_silent(seed):
     X, y = make((200, 300), 4, seed=seed)
-    clf = gaussian(draws=50).fit(X, y)
+    clf = gaussian(method="mle").fit(X, y)
     assert not any(warns(call)[1] for call in (clf.summary, lambda: clf.decide(X[:2])))
 
 
@@ -103,21 +88,13 @@ ROUTES = {
 
 def overconfident_gaussians():
     X, y = load_breast_cancer(return_X_y=True)
-    return gaussian("diagonal", draws=50).fit(X, y), X[:3]
-
-
-def overconfident_kernels():
-    rng, y = np.random.default_rng(0), np.arange(150) % 2
-    present = rng.random((150, 7)) < np.linspace(0.15, 0.5, 7)
-    X = present * rng.lognormal(0.3 * y[:, None], 1.5, (150, 7))
-    return bm.DensityClassifier(bm.KernelDensity(bandwidth=0.3), draws=50).fit(X, y), X[:3]
+    return gaussian("diagonal", method="mle").fit(X, y), X[:3]
 
 
 @pytest.mark.filterwarnings(
     "ignore::bayesmodels.DataWarning", "ignore::bayesmodels.SamplingWarning"
 )
-@pytest.mark.parametrize("fitted", [overconfident_gaussians, overconfident_kernels])
 @pytest.mark.parametrize("route", ROUTES)
-def test_overconfidence_is_said_on_every_route(route, fitted, tmp_path):
+def test_overconfidence_is_said_on_every_route(route, tmp_path):
     with pytest.warns(bm.CalibrationWarning, match="overconfident"):
-        ROUTES[route](*fitted(), tmp_path / "model.nc")
+        ROUTES[route](*overconfident_gaussians(), tmp_path / "model.nc")

@@ -35,14 +35,14 @@ def fitted():
     y = ["well", "ill"] * 15
     small = {"draws": 50, "chains": 2, "random_state": 0}
     gaussians = {
-        "conjugate": {"temperature": "auto"},
+        "default": {},
+        "conjugate": {"prior": bm.ConjugatePrior(pooling=0.3, strength=2), "temperature": 1.5},
         "mle": {
             "method": "mle",
             "covariance": "spherical",
             "class_prior": {"ill": 0.1, "well": 0.9},
         },
         "warped": {"warp": {"size": (0.0, 1.5)}, "shared_covariance": True},
-        "hierarchical": {"prior": bm.HierarchicalPrior(), "covariance": "diagonal"},
         "student_t": {"likelihood": "student_t", "covariance": "diagonal"},
         "custom": {
             "prior": bm.CustomPrior(hierarchical),
@@ -73,7 +73,7 @@ def fitted():
     models["study"] = study.fit(bounded.assign(sign=text["sign"]), y, groups=np.arange(30) % 10)
     means = pd.DataFrame([[0, 0], [2, 2]], ["well", "ill"], CASES.columns)
     models["known"] = bm.GaussianClassifier.from_parameters(means, np.eye(2), [0.7, 0.3])
-    models["given_draws"] = bm.GaussianClassifier.from_posterior(models["conjugate"].idata_)
+    models["given_draws"] = bm.GaussianClassifier.from_posterior(models["default"].idata_)
     return models
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 
 import h5netcdf
 import numpy as np
@@ -15,12 +15,16 @@ from sklearn.base import clone
 from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
 import bayesmodels as bm
+from bayesmodels.data.training import read_training
+from bayesmodels.engines.fitting import fit_rows
+from bayesmodels.engines.settings import read_settings
+from bayesmodels.estimators.base import fitted_model
 from bayesmodels.storage import netcdf
 from bayesmodels.storage.netcdf import FORMAT_VERSION
 from bayesmodels.storage.records import KINDS, encode
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(no posterior draws|density is zero|effective draws|fitted to the data)"
+    "ignore:.*(no posterior draws|density is zero|effective draws)"
 )
 
 X, y = make((20, 25), 3)
@@ -95,8 +99,13 @@ def test_a_loaded_model_can_learn_more_with_its_earlier_settings(path):
     first = gaussian().fit(X[::2], y[::2])
     first.save(path)
     found = bm.load(path).partial_fit(X[1::2], y[1::2])
-    expected = gaussian(prior=first.prior_).fit(X, y)
-    np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-12)
+    before, after = (fitted_model(clf) for clf in (first, found))
+    assert after.calibration == before.calibration
+    assert after.training.likelihood.worth == before.training.likelihood.worth
+    earlier = {"calibration": before.calibration, "worth": before.training.likelihood.worth}
+    settings = replace(read_settings(first.get_params()), **earlier)
+    expected = fit_rows(settings, read_training(X, y, None))
+    np.testing.assert_allclose(found.predict_proba(X), expected.probabilities(expected.read(X)))
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
@@ -133,7 +142,7 @@ def test_a_truncated_foreign_or_newer_file_is_named(path):
 
     path.write_bytes(whole)
     with h5netcdf.File(path, "a") as file:
-        file["model_.densities.means"][0, 0] = 5.0
+        file["model_.densities.inner.means"][0, 0] = 5.0
     with pytest.raises(bm.InputError, match="checksum"):
         bm.load(path)
     with h5netcdf.File(path, "a") as file:

@@ -76,7 +76,7 @@ def test_the_stack_integrates_its_own_density_over_a_bound():
 
 def test_a_model_of_exact_values_takes_a_bound_as_a_student_t_tail():
     case = study(16, 1)
-    clf = case.fit(censored=["a"], prior=bm.ReferencePrior())
+    clf = case.fit(censored=["a"], prior=bm.ReferencePrior(), temperature=1)
     assert clf.engine_ == "exact"
     own = [case.values[case.y == k, 0] for k in (0, 1)]
     tails = np.array([stats.t(7, x.mean(), x.std(ddof=1) * np.sqrt(9 / 8)).sf(1.5) for x in own])
@@ -105,7 +105,7 @@ def test_the_pile_at_a_limit_is_not_taken_for_skew():
 def test_a_class_that_is_all_below_the_limit_has_a_posterior_but_no_mle():
     case = study(60, 2, bounds=1)
     case = case._replace(X=case.X.assign(a=case.X["a"].mask(case.y == 0, f"<{LIMIT}")))
-    clf = case.fit()
+    clf = case.fit(temperature=1)
     found = clf.predict_proba(pd.DataFrame({"a": [f"<{LIMIT}", 2.0], "b": 0.5}))[:, 0]
     assert found[0] > 0.7
     assert found[1] < 0.05

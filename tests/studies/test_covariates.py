@@ -22,7 +22,7 @@ def coefficients(table, name):
 
 @pytest.fixture(scope="module")
 def reference():
-    return CASE.fit(prior=bm.ReferencePrior(), shared_covariance=True)
+    return CASE.fit(temperature=1, prior=bm.ReferencePrior(), shared_covariance=True)
 
 
 @pytest.mark.parametrize("name", "ab")

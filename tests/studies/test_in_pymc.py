@@ -3,17 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from probes import Probe, sampled_model
+from probes import Probe
 from scipy import stats
 from studies import assert_agree, estimates, log_likelihood, regressors, study
+from support import STATED
 
 import bayesmodels as bm
-from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.training import read_training
-from bayesmodels.distributions.gaussian.likelihood import Family
-from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.engines.study.stand_ins import study_likelihood
-from bayesmodels.models.hierarchical import marginal_model, posterior_given
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
 EVERYTHING = {"covariates": True, "subjects": True, "bounds": 1, "gaps": 0.05}
@@ -23,7 +18,7 @@ SHAPES_TRIED = [{}, {"covariance": "diagonal", "shared_covariance": True}]
 
 def barely_fitted(case, **options):
     with pytest.warns(bm.SamplingWarning):
-        return case.fit(draws=4, **options)
+        return case.fit(draws=4, prior=STATED, temperature=1, **options)
 
 
 @pytest.mark.usefixtures("uncompiled")
@@ -119,76 +114,21 @@ def test_the_optimiser_of_the_pymc_model_finds_the_same_mle():
         np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-@pytest.mark.usefixtures("uncompiled")
-@pytest.mark.parametrize(
-    ("shape", "shared"), [("full", False), ("full", True), ("diagonal", False)]
-)
-def test_the_hierarchical_coordinates_keep_the_posterior(shape, shared):
-    """p(hyperparameters, mu, cov | rows) is the marginal model's, times a conjugate posterior."""
-    case = study(16)
-    likelihood = study_likelihood(
-        Family(SHAPES[shape], shared), read_training(case.X, case.y, None)
-    )
-    specification = bm.HierarchicalPrior().specification(likelihood)
-    whole, marginal = sampled_model(specification), marginal_model(specification)
-    probe = Probe(whole, ["weight", "mu", "cov", *(x.name for x in marginal.deterministics)])
-    of_hyperparameters = Probe(marginal, ())
-    names = np.repeat(list(probe.start), [x.size for x in probe.start.values()])
-    is_hyper = np.isin(names, list(of_hyperparameters.start))
-    steps = 1e-5 * np.eye(probe.size)[~is_hyper]
-    gaps = []
-    for flat in probe.points(3):
-        found = probe.at(flat)
-        given = posterior_given(specification.basis, {x: found[x][None] for x in probe.names})
-        scale = given.matrices.dense(given.scale[:, 0])
-        expected = of_hyperparameters.at(flat[is_hyper])["logp"] + 8 * np.log(found["weight"]).sum()
-        for g, dof in enumerate(given.dof[:, 0]):
-            if shape == "full":
-                expected += stats.invwishart(dof + 1, scale[g]).logpdf(found["cov"][g])
-            else:
-                each = stats.invgamma(dof / 2, scale=scale[g].diagonal() / 2)
-                expected += each.logpdf(found["cov"][g].diagonal()).sum()
-        for k in (0, 1):
-            normal = stats.multivariate_normal(
-                given.centres[k, 0], found["cov"][k] / given.kappa[k, 0]
-            )
-            expected += normal.logpdf(found["mu"][k])
-        columns = [probe.parameters(flat + x) - probe.parameters(flat - x) for x in steps]
-        gaps.append(found["logp"] - np.linalg.slogdet(np.array(columns))[1] - expected)
-    assert np.ptp(gaps) < 1e-5
-
-
-@pytest.mark.usefixtures("uncompiled")
-@pytest.mark.parametrize("shared", [False, True])
-def test_with_covariates_the_hierarchical_prior_of_the_means_is_flat(shared):
-    case = study(16, covariates=True)
-    training = read_training(case.X, case.y, None, roles=ColumnRoles.of(None, **case.roles))
-    likelihood = study_likelihood(Family(SHAPES["full"], shared), training)
-    model = sampled_model(bm.HierarchicalPrior().specification(likelihood))
-    probe = Probe(model, ["mu", "mean_prior"])
-    names = np.repeat(list(probe.start), [x.size for x in probe.start.values()])
-    gaps = []
-    for flat in probe.points(3):  # a flat density is just the Jacobian from the scores to mu
-        steps = np.eye(probe.size)[names == "mean_score__"]
-        columns = [(probe.at(flat + x)["mu"] - probe.at(flat)["mu"]).ravel() for x in steps]
-        gaps.append(probe.at(flat)["mean_prior"] - np.linalg.slogdet(columns)[1])
-    assert np.ptp(gaps) < 1e-8
-
-
 @pytest.mark.compiles("study")
 def test_nuts_agrees_with_gibbs():
     case = study(50, 3, **EVERYTHING | {"bounds": 2})
-    assert_agree(case.fit(engine="pymc").summary(), case.fit(draws=3000).summary())
+    pair = (case.fit(prior=STATED, **x).summary() for x in ({"engine": "pymc"}, {"draws": 3000}))
+    assert_agree(*pair)
 
 
-@pytest.mark.compiles("hierarchical study")
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesmodels.SamplingWarning")
-def test_the_hierarchical_prior_takes_everything_at_once(tmp_path):
+def test_the_default_takes_everything_at_once(tmp_path):
     case = study(100, 3, **EVERYTHING | {"bounds": 2})
     case = case._replace(X=case.X.assign(sex=np.where(case.groups % 3, "f", "m")))
-    clf = case.fit(prior=bm.HierarchicalPrior(), warp={"c": (0, 10)}, draws=500)
+    clf = case.fit(warp={"c": (0, 10)}, draws=300)
     table = clf.summary()
     assert (abs(table["mean"] - table["mle"]) < 2 * table["sd"]).all()
-    assert "covariance_strength" in clf.idata_.posterior
+    assert {"log_scale", "slope_score", "scale"} <= set(clf.idata_.posterior)
     clf.save(tmp_path / "model.nc")
     pd.testing.assert_frame_equal(bm.load(tmp_path / "model.nc").summary(), table)

@@ -149,7 +149,6 @@ def test_a_saved_study_gives_the_same_answers_and_holds_no_rows(clf, tmp_path):
     [
         ({"likelihood": "student_t"}, "student_t' does not go with"),
         ({"covariance": "spherical"}, "Use 'diagonal'"),
-        ({"temperature": "auto"}, "Give a number"),
         ({"prior": bm.CustomPrior(print)}, "extend observed_model"),
         ({"engine": "exact"}, "covariates, subjects or bounds has none"),
     ],

@@ -2,15 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bayesmodels.data.arguments import MOST_VALUES
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.gaussian.shapes import Shape
 from bayesmodels.errors import UnavailableError
-from bayesmodels.numerics.arrays import FARTHEST, LOG_2PI, Array, pulled_in, seeded, t_normaliser
+from bayesmodels.numerics.arrays import (
+    FARTHEST,
+    LOG_2PI,
+    Array,
+    Variables,
+    pulled_in,
+    seeded,
+    t_normaliser,
+)
 from bayesmodels.numerics.matrices import Matrices
 
 _SIMULATED_MEMBERS = 20_000
@@ -34,20 +44,37 @@ class Gaussians(Distribution):
         return None
 
     @property
-    def mean_variances(self) -> Array | None:
-        """1 / kappa, (K,), averaged over any hyperparameters, if the posterior has that form."""
+    def conjugate(self) -> Any:
+        """The one `Conjugate` posterior that predicts nearly as these do, if there is any."""
         return None
 
     def draw(self, count: int, seed: int) -> Any:
         """Return the parameters as `ParameterDraws`."""
         raise UnavailableError("A point estimate has no posterior draws. Use method='posterior'.")
 
-    def unit_marginal(self, count: int) -> "Gaussians | None":
+    def hyperparameters(self, count: int, seed: int) -> Variables:
+        """Return the draws of any hyperparameters that go with `draw`."""
+        return {}
+
+    @property
+    def margins(self) -> Any:
+        """The `Conjugate` posterior of each feature by itself, if it has a closed form."""
+        return None
+
+    @property
+    def least_dof(self) -> Array:
+        """The dof (G,) of the heaviest tails in a closed form, which limit its moments."""
+        return np.asarray(self.margins.dof)
+
+    def unit_marginal(self, count: int) -> Any:
         """Return one standard feature whose draws stand for every feature's, if these are many.
 
-        Feature d of class k is then that one, times the root of `metric_diagonal`, plus `means`.
+        Feature d of class k is then that one, times the root of its scale in `margins`, plus `means`.
         """
-        return None
+        if count * self.means.size * self.n_features <= MOST_VALUES / 8 or self.margins is None:
+            return None
+        one = self.margins.marginal(np.arange(self.n_features) == 0)
+        return replace(one, means=0 * one.means, scale=np.ones_like(one.scale))
 
     @property
     def variances(self) -> Array:

@@ -1,14 +1,13 @@
 """The normal-inverse-Wishart family: its update, Student-t predictive and independent draws."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.special import fdtrc
 
-from bayesmodels.data.arguments import MOST_VALUES
 from bayesmodels.data.statistics import ClassStatistics, group_sums
 from bayesmodels.distributions.base import DrawPlan, Traits
 from bayesmodels.distributions.gaussian.bartlett import Noise, OwnCovariances, SharedCovariance
@@ -42,18 +41,48 @@ class Conjugate(ConjugateGaussians):
     def variances(self) -> Array:
         return self.metric_diagonal * self._mean_per_scale[:, None]
 
+    @property
+    def conjugate(self) -> Self:
+        return self
+
+    @abstractmethod
+    def mixed(self, weights: Array, dof: Array) -> Self:
+        """Return the distribution whose scales are `weights` (G, G) times these, with new `dof`."""
+
+    @abstractmethod
+    def shrunk(self, share: float) -> Self:
+        """Return the distribution whose correlations have lost this share."""
+
+    def reshaped(
+        self, pooling: float = 0.0, shrinkage: float = 0.0, tail: Array | float = 0.0
+    ) -> Self:
+        """Regularise each class's predictive spread, scale / dof, and lengthen its tails.
+
+        pooled[k]  = (1 - pooling) spread[k] + pooling mean(spread)
+        spread'[k] = (1 - shrinkage) pooled[k] + shrinkage diag(pooled[k])
+        1 / dof'   = 1 / dof + tail
+
+        The first two lines are those of regularised discriminant analysis (Friedman, 1989).
+        """
+        shares = np.ones(1) if self.shared else self.kappa / self.kappa.sum()
+        weights = (1 - pooling) * np.eye(len(shares)) + pooling * shares
+        dof = 1 / (1 / self.dof + tail)
+        found = self.mixed(weights * dof[:, None] / self.dof, dof)
+        return found.shrunk(shrinkage) if shrinkage else found
+
+    def log_densities(self, cases: Array, tails: Array) -> Array:
+        """Return the `log_density` once `reshaped` with each of T tails, (T, K, n)."""
+        squares = self.shape.block_squares(self.whiten(cases))
+        dofs = 1 / (1 / self.dof + tails[:, None])
+        return np.array([self._log_student_t(squares.copy(), dof) for dof in dofs])
+
     def nested_distances(self, cases: Array, order: Array) -> Array:
         """Return the squared distances in the first 1, 2, ... features of an order, (K, n, D)."""
         return (self.marginal(order).whiten(cases[:, order]) ** 2).cumsum(axis=1).mT
 
     def log_density(self, cases: Array) -> Array:
         """Return the posterior predictive: in each block, t(dof, means, scale / (gain dof))."""
-        squares = self.shape.block_squares(self.whiten(cases))
-        squares *= self.gain[:, None, None]
-        logs = np.log1p(squares, out=squares).sum(axis=1)
-        logs *= -(self.dof[:, None] + self._block_size) / 2
-        logs += self._log_peak[:, None]
-        return logs
+        return self._log_student_t(self.shape.block_squares(self.whiten(cases)), self.dof)
 
     def tail(self, seed: int) -> Callable[[Array], Array]:
         """Return the tail of distance^2 gain dof / D, which is F(D, dof) for one block."""
@@ -90,12 +119,10 @@ class Conjugate(ConjugateGaussians):
         noise = matrices.apply(root, rng.standard_normal((*size, *self.means.shape, 1)))[..., 0]
         return self.means + noise / np.sqrt(self.kappa)[..., None], root
 
-    def unit_marginal(self, count: int) -> "NormalInverseWishart | None":
-        if count * self.means.size * self.n_features <= MOST_VALUES / 8:
-            return None
-        means = np.zeros((len(self.kappa), 1))
-        scale = np.ones((len(self.dof), 1))
-        return NormalInverseWishart(SHAPES["diagonal"], means, self.kappa, self.dof, scale)
+    @property
+    def margins(self) -> "NormalInverseWishart":
+        parts = (self.means, self.kappa, self.dof, self.metric_diagonal)
+        return NormalInverseWishart(SHAPES["diagonal"], *parts)
 
     @property
     def _mean_per_scale(self) -> Array:
@@ -105,11 +132,15 @@ class Conjugate(ConjugateGaussians):
     def _block_size(self) -> int:
         return self.shape.block_size(self.n_features)
 
-    @cached_property
-    def _log_peak(self) -> Array:
-        n_blocks = self.shape.n_blocks(self.n_features)
-        constant = n_blocks * t_normaliser(self.dof, self._block_size)
-        return constant + (self.n_features * np.log(self.gain) - self.log_det) / 2
+    def _log_student_t(self, squares: Array, dof: Array) -> Array:
+        """Score squared distances (K, B, n), which are overwritten, under a t with `dof` (G,)."""
+        precision = self.gain * self.dof / dof
+        squares *= precision[:, None, None]
+        logs = np.log1p(squares, out=squares).sum(axis=1)
+        logs *= -(dof[:, None] + self._block_size) / 2
+        constant = self.shape.n_blocks(self.n_features) * t_normaliser(dof, self._block_size)
+        logs += (constant + (self.n_features * np.log(precision) - self.log_det) / 2)[:, None]
+        return logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,20 +160,23 @@ class NormalInverseWishart(Conjugate, kind="normal-inverse-Wishart"):
     dof: Array
     scale: Array
 
-    def update(self, statistics: ClassStatistics) -> Self:
+    def update(self, statistics: ClassStatistics, worth: float = 1.0) -> Self:
         """Return the posterior after n rows with mean m and scatter S.
 
         kappa' = kappa + n
         means' = (kappa means + n m) / kappa'
         dof'   = dof + n
         scale' = scale + S + kappa n / kappa' (m - means)(m - means)'
+
+        With a `worth` below 1, S and its n - 1 degrees of freedom count for only that share.
         """
         count = statistics.count
         kappa = self.kappa + count
         surprise = statistics.mean - self.means
         conflict = self.matrices.outer(surprise * np.sqrt(self.kappa * count / kappa)[..., None])
-        scatter = group_sums(statistics.scatter + conflict, self.shared)
-        rows = group_sums(count - (self.kappa == 0), self.shared)  # a flat mean uses up one row
+        scatter = group_sums(worth * statistics.scatter + conflict, self.shared)
+        # A flat mean uses up one row.
+        rows = group_sums(worth * (count - 1) + (self.kappa > 0), self.shared)
         return replace(
             self,
             means=statistics.mean - (self.kappa / kappa)[..., None] * surprise,
@@ -150,6 +184,13 @@ class NormalInverseWishart(Conjugate, kind="normal-inverse-Wishart"):
             dof=self.dof + self.shape.replicates(self.n_features) * rows,
             scale=self.scale + self.shape.pool(scatter),
         )
+
+    def mixed(self, weights: Array, dof: Array) -> Self:
+        return replace(self, dof=dof, scale=np.tensordot(weights, self.scale, 1))
+
+    def shrunk(self, share: float) -> Self:
+        diagonal = self.matrices.from_diagonal(self.metric_diagonal)
+        return replace(self, scale=(1 - share) * self.scale + share * diagonal)
 
     def marginal(self, features: Array) -> Self:
         scale = self.matrices.restrict(self.scale, features)

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.data.statistics import ClassStatistics, Scatters
 from bayesmodels.distributions.base import DrawPlan, Traits
 from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
@@ -49,13 +48,6 @@ class ConjugateMixture(Gaussians, kind="conjugate mixture"):
         fewest_cases=16,
     )
 
-    @classmethod
-    def updated(cls, priors: NormalInverseWishart, statistics: ClassStatistics) -> Self:
-        """Return the posterior under priors whose arrays have a second axis of S components."""
-        parts = (statistics.count, statistics.mean, statistics.scatter)
-        found = priors.update(Scatters(*(part[:, None] for part in parts)))
-        return cls(found.shape, found.means, found.kappa, found.dof, found.scale)
-
     @cached_property
     def means(self) -> Array:  # type: ignore[override]
         first = self.centres[:, :1]
@@ -69,9 +61,16 @@ class ConjugateMixture(Gaussians, kind="conjugate mixture"):
     def metric(self) -> Array:
         return self.matrices.times(self.scale, 1 / self.dof).mean(axis=1)
 
-    @property
-    def mean_variances(self) -> Array:
-        return (1 / self.kappa).mean(axis=1)
+    @cached_property
+    def conjugate(self) -> NormalInverseWishart:
+        """The mean component, widened by the spread of the centres."""
+        kappa = 1 / (1 / self.kappa).mean(axis=1)
+        dof = np.broadcast_to(self.dof.mean(axis=1), kappa.shape)
+        departures = (self.centres - self.means[:, None]).mT
+        between = self.matrices.scatter(departures) / self.dof.shape[1]
+        spread = self.metric + self.matrices.times(between, kappa / (kappa + 1))
+        scale = self.matrices.times(spread, dof)
+        return NormalInverseWishart(self.shape, self.means, kappa, dof, scale)
 
     @property
     def working_values(self) -> int:

@@ -25,7 +25,7 @@ from bayesmodels.distributions.gaussian.maximum_likelihood import why_no_mle, wh
 from bayesmodels.distributions.gaussian.regression import Regression
 from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.errors import FitError, InputError, listing
-from bayesmodels.numerics.arrays import Array, has_nan
+from bayesmodels.numerics.arrays import Array, group_rows, has_nan
 from bayesmodels.storage.records import Record
 
 
@@ -64,6 +64,7 @@ class Likelihood(Record, kind="likelihood"):
     regression: Regression | None = None
     study: Study | None = None
     uneven_subjects: bool = False  # they differ in spread, which the model does not allow for
+    worth: float = 1.0  # the share of its degrees of freedom that heavy tails leave a scatter
 
     unsaved = ("rows", "study")
 
@@ -209,6 +210,14 @@ class Likelihood(Record, kind="likelihood"):
                 return reason
             statistics = Scatters(self.regression.count, statistics.mean, statistics.scatter)
         return why_no_mle(statistics, *described, shared=self.family.shared)
+
+    @property
+    def lacks_a_mean(self) -> bool:
+        """Whether some class has no exact value in some column, so that a flat prior would fail."""
+        rows = self.rows if self.study is None else self.study.exact()
+        if rows is None:
+            return False
+        return any(np.isnan(rows.values[own]).all(axis=0).any() for own in group_rows(rows.codes))
 
     @property
     def has_subjects(self) -> bool:

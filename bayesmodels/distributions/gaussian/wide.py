@@ -1,12 +1,12 @@
-"""The conjugate posterior when features outnumber rows: the fast path, in the span of the rows.
+"""The conjugate posterior when features outnumber rows: the fast path, with no D by D matrix.
 
-Each scale matrix is a diagonal plus a few outer products. Once the diagonal is whitened, the scale
-is the identity in every direction that no row touches, so no D by D matrix is needed.
+Each scale matrix is a diagonal plus R outer products. Once the diagonal is whitened it is I + A' A,
+and Woodbury's identity gives z' (I + A' A)^-1 z = |z|^2 - (A z)' (I + A A')^-1 (A z).
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,9 +22,10 @@ _NESTED_SIZES = 12
 
 @dataclass(frozen=True, eq=False)
 class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
-    """A `NormalInverseWishart` with scale[g] = diag(diagonal) + sum_r loads[g, r] f_r f_r'.
+    """A `NormalInverseWishart` with scale[g] = diag(diagonal[g]) + sum_r loads[g, r] f_r f_r'.
 
-    `diagonal` is (D,), the `factors` f are (R, D), and `loads` (G, R).
+    `diagonal` is (G, D), or (1, D) if all have the same. The `factors` f are (R, D), and `loads`
+    (G, R).
     """
 
     shape: Shape
@@ -38,7 +39,8 @@ class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
     @property
     def scale(self) -> Array:  # type: ignore[override]
         check_scatter_size(len(self.loads), self.n_features)
-        return np.diag(self.diagonal) + (self.factors.T * self.loads[:, None]) @ self.factors
+        products = (self.factors.T * self.loads[:, None]) @ self.factors
+        return DENSE.from_diagonal(self.diagonal) + products
 
     @cached_property
     def metric_diagonal(self) -> Array:
@@ -46,7 +48,15 @@ class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
 
     @cached_property
     def log_det(self) -> Array:
-        return DENSE.log_det(self._span_whitener) + np.log(self.diagonal).sum()
+        return DENSE.log_det(self._inner_whitener) + np.log(self.diagonal).sum(axis=1)
+
+    def mixed(self, weights: Array, dof: Array) -> Self:
+        diagonal = weights @ np.broadcast_to(self.diagonal, (len(self.dof), self.n_features))
+        return replace(self, dof=dof, diagonal=diagonal, loads=weights @ self.loads)
+
+    def shrunk(self, share: float) -> Self:
+        diagonal = (1 - share) * self.diagonal + share * self.metric_diagonal
+        return replace(self, diagonal=diagonal, loads=(1 - share) * self.loads)
 
     def marginal(self, features: Array) -> Any:
         """Keep some features, as a plain `NormalInverseWishart` if they are few."""
@@ -59,17 +69,24 @@ class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
         return NormalInverseWishart(self.shape, found.means, self.kappa, self.dof, found.scale)
 
     def whiten(self, cases: Array) -> Array:
-        """Return the whitened residual in the span, then its length outside, (K, r + 1, n)."""
-        scaled = (self.within_reach(cases) - self.means[0, :, None]) / np.sqrt(self.diagonal)[
-            :, None
-        ]
-        inside = self._basis.T @ scaled
-        outside = np.linalg.norm(scaled - self._basis @ inside, axis=0)
-        whitened = self._span_whitener @ (inside - self._span_means[:, :, None])
-        return np.concatenate([whitened, np.tile(outside, (len(self.means), 1, 1))], axis=1)
+        """Return just the length of each whitened residual, (K, 1, n), which is all that counts."""
+        centred = self.within_reach(cases) - self.means[0, :, None]
+        offsets = (self.means - self.means[0])[:, :, None]
+        along = self._weighted_factors @ centred - self._weighted_factors @ offsets
+        explained = self._inner_whitener @ (np.sqrt(self.loads)[:, :, None] * along)
+        squares = np.array(
+            [1 / for_class(self.diagonal, k) @ (centred - x) ** 2 for k, x in enumerate(offsets)]
+        )
+        return np.sqrt(np.maximum(squares - (explained**2).sum(axis=1), 0))[:, None]
 
     def about_first_mean(self, cases: Array) -> Array:
-        return self.whiten(cases)[0]
+        """Return z - A' c above c = (I + A A')^-1 A z, as (D + R, n), whose products are right."""
+        centred = self.within_reach(cases) - self.means[0, :, None]
+        roots = np.sqrt(self.loads[0])[:, None]
+        along = roots * (self._weighted_factors[0] @ centred)
+        fitted = DENSE.precision(self._inner_whitener[0]) @ along
+        left = centred - self.factors.T @ (roots * fitted)
+        return np.vstack([left / np.sqrt(self.diagonal[0])[:, None], fitted])
 
     def nested_distances(self, cases: Array, order: Array) -> Array:
         """Measure at a few sizes, between which the log distance is nearly linear in log size."""
@@ -81,7 +98,8 @@ class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
 
     def _members(self, k: int, count: int, rng: np.random.Generator) -> Array:
         roots = self.factors.T * np.sqrt(for_class(self.loads, k))
-        noise = np.sqrt(self.diagonal)[:, None] * rng.standard_normal((self.n_features, count))
+        noise = rng.standard_normal((self.n_features, count))
+        noise *= np.sqrt(for_class(self.diagonal, k))[:, None]
         noise += roots @ rng.standard_normal((len(self.factors), count))
         mixing = self.gain[k] * rng.chisquare(for_class(self.dof, k), count)
         return self.means[k, :, None] + noise / np.sqrt(mixing)
@@ -91,18 +109,11 @@ class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
         return self.n_features
 
     @cached_property
-    def _basis(self) -> Array:
-        """Orthonormal axes, (D, r), that span the factors and the gaps between the means."""
-        spanned = np.vstack([self.factors, self.means[1:] - self.means[0]])
-        return np.linalg.qr((spanned / np.sqrt(self.diagonal)).T).Q
+    def _weighted_factors(self) -> Array:
+        return self.factors / self.diagonal[:, None]
 
     @cached_property
-    def _span_means(self) -> Array:
-        return (self.means - self.means[0]) / np.sqrt(self.diagonal) @ self._basis
-
-    @cached_property
-    def _span_whitener(self) -> Array:
-        factors = self.factors / np.sqrt(self.diagonal) @ self._basis
-        return DENSE.whitener(
-            np.eye(factors.shape[1]) + (factors.T * self.loads[:, None]) @ factors
-        )
+    def _inner_whitener(self) -> Array:
+        """The inverse root of I + A A', (G, R, R)."""
+        products = self._weighted_factors @ self.factors.T * DENSE.outer(np.sqrt(self.loads))
+        return DENSE.whitener(np.eye(len(self.factors)) + products)

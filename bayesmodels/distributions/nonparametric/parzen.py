@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_choice, is_auto
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.distributions.base import LeftOut
 from bayesmodels.distributions.nonparametric.base import Resampled, standardised
 from bayesmodels.distributions.nonparametric.kernels import (
     KERNELS,
@@ -30,7 +28,6 @@ from bayesmodels.numerics.blocks import map_blocks
 
 # Expanding |x - p|^2 into a matrix product errs by about 1e-16 of |p|^2, in squared bandwidths.
 _MOST_EXPANDED = 1e5
-_MOST_LEFT_OUT = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +66,6 @@ class KernelEstimate(Resampled, kind="kernel estimate"):
     def sample(self, k: int, count: int, rng: np.random.Generator) -> Array:
         centres = self.points[self._some_parts(count, rng)]
         return centres + self.bandwidth * self.kernel.sample(count, rng)
-
-    def left_out(self) -> LeftOut:
-        points = Points.of(LabelledRows(self.points, np.zeros(len(self.points), int), self.counts))
-        some = points.some(_MOST_LEFT_OUT)
-        logs = _held_out_logs(points, self.kernel, self.bandwidth, some)
-        weights = points.counts[some] * points.total / points.counts[some].sum()
-        return LeftOut(points.values[some], logs[None], 0 * some, weights)
 
     def _relative_logs(self, cases: Array) -> tuple[Array, Array]:
         """Return `logs` as the sum of (n, M) and (n, 1)."""
@@ -135,12 +125,11 @@ def score_bandwidths(points: Points, kernel: Kernel) -> tuple[Array, Array]:
 
 
 def _score(points: Points, kernel: Kernel, bandwidth: Array) -> float:
-    everyone = np.arange(len(points.counts))
-    return points.mean_score(_held_out_logs(points, kernel, bandwidth, everyone))
+    return points.mean_score(_held_out_logs(points, kernel, bandwidth))
 
 
-def _held_out_logs(points: Points, kernel: Kernel, bandwidth: Array, some: Array) -> Array:
-    """Return the log density of the points at some positions, each without itself."""
+def _held_out_logs(points: Points, kernel: Kernel, bandwidth: Array) -> Array:
+    """Return the log density of each point without itself."""
     estimate = KernelEstimate(points.values, points.counts, bandwidth, kernel)
     log_counts = np.log(points.counts)
     staying = safe_log(points.counts - points.leaving)
@@ -152,6 +141,7 @@ def _held_out_logs(points: Points, kernel: Kernel, bandwidth: Array, some: Array
         logs[np.arange(len(logs)), rows] = at_home
         return log_sum_exp(logs, axis=1)
 
-    sums = np.concatenate(map_blocks(held_out, some, width=estimate.working_values))
+    everyone = np.arange(len(points.counts))
+    sums = np.concatenate(map_blocks(held_out, everyone, width=estimate.working_values))
     with np.errstate(invalid="ignore"):
-        return sums - points.log_others()[some]
+        return sums - points.log_others()

@@ -1,5 +1,6 @@
 """The engine for a conjugate model whose training rows have gaps. It compiles nothing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -7,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesmodels._compat import draws_dataset
+from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.data.arguments import check_size
 from bayesmodels.data.statistics import ClassStatistics, Scatters
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
@@ -19,7 +21,7 @@ from bayesmodels.engines.exact import ExactEngine, why_no_closed_form
 from bayesmodels.engines.gibbs.gaps import CorrelatedGaps, Gaps, IndependentGaps
 from bayesmodels.engines.gibbs.steps import augment, expectation_maximisation
 from bayesmodels.errors import FitError, listing, progress
-from bayesmodels.numerics.arrays import Array, seeded
+from bayesmodels.numerics.arrays import Array, Variables, seeded
 from bayesmodels.priors import Prior
 
 _WARM_UP = 100  # kept steps; the chains start near the posterior
@@ -50,33 +52,44 @@ class GibbsEngine(ExactEngine):
         found = replace(found, means=means[:, 0], covariance=covariance)
         return Solution(likelihood.estimated_weights(), found)
 
-    def posterior(self, likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Solution:
+    def posterior(
+        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
+    ) -> Solution:
         if not likelihood.needs_rows:
-            return super().posterior(likelihood, prior, sampling)
-        model = prior.closed_form(likelihood)
+            return super().posterior(likelihood, prior, model, sampling)
         assert model is not None
         conjugate = model.prior
         held = _WORKING_COPIES * sampling.n_draws * len(conjugate.means) * conjugate.scale[0].size
         remedy = "Use covariance='diagonal', fewer draws or features, or only complete rows."
         check_size(held, "A posterior for each draw of the gaps", remedy)
         try:
-            mixture = _sample(_Units(likelihood), conjugate, sampling)
+            mixture, variables = _sample(_Units(likelihood), model, sampling)
         except np.linalg.LinAlgError:
             raise FitError(
                 "The prior is too weak to keep the covariance from becoming singular on these "
                 "incomplete rows. Use prior=None, or drop the redundant columns."
             ) from None
         weights = likelihood.posterior_weights(prior.concentration)
-        return checked_solution(Solution(weights, mixture), sampling)
+        return checked_solution(Solution(weights, mixture), variables, sampling)
 
 
-def checked_solution(solution: Solution, sampling: Sampling) -> Solution:
-    """Add the diagnostics of Gibbs's draws, with a warning if any fails."""
+def checked_solution(solution: Solution, kept: Sequence[Variables], sampling: Sampling) -> Solution:
+    """Add each step's hyperparameters, and the diagnostics, with a warning if any fails."""
     draws = solution.draw(sampling.n_draws, sampling.seed)
     diagnostics = convergence.diagnose(draws, sampling.chains, advice=convergence.GIBBS_ADVICE)
     convergence.warn_of_failures(diagnostics, "Gibbs")
     stats = draws_dataset({"diverging": ((), np.zeros(sampling.n_draws, bool))}, sampling.chains)
-    return solution._replace(trace=Trace(xr.Dataset(), stats, diagnostics))
+    variables: Variables = {
+        name: (dims, chain_after_chain([step[name][1] for step in kept]))
+        for name, (dims, _) in kept[0].items()
+    }
+    others = draws_dataset(variables, sampling.chains) if variables else xr.Dataset()
+    return solution._replace(trace=Trace(others, stats, diagnostics))
+
+
+def chain_after_chain(steps: Sequence[Array]) -> Array:
+    """Join each step's values, (C, ...), into draws (S, ...)."""
+    return np.concatenate(np.stack(steps, axis=1))
 
 
 def steps_per_draw(present: float) -> int:
@@ -104,17 +117,22 @@ class _Units:
         kind = CorrelatedGaps if shape.correlated else IndependentGaps
         self.gaps: Gaps = kind(rows, len(self.centre))
 
-    def standardise(self, prior: NormalInverseWishart) -> NormalInverseWishart:
+    def prior_of_means(self, prior: NormalInverseWishart) -> NormalInverseWishart:
+        """Return the prior with nothing on the covariances, and with an axis for the chains."""
         means = (prior.means - self.centre) / self.sd
-        return replace(prior, means=means, scale=prior.scale / self.squares)
+        parts = (means, prior.kappa, 0 * prior.dof, 0 * prior.scale)
+        return NormalInverseWishart(prior.shape, *(part[:, None] for part in parts))
 
     def restore(self, means: Array, scale: Array) -> tuple[Array, Array]:
         """Return means (K, S, D) and compact matrices in the user's units."""
         return self.centre[:, None] + self.sd * means, scale * self.squares
 
 
-def _sample(units: _Units, prior: NormalInverseWishart, sampling: Sampling) -> ConjugateMixture:
+def _sample(
+    units: _Units, model: ClosedForm, sampling: Sampling
+) -> tuple[ConjugateMixture, Sequence[Variables]]:
     gaps = units.gaps
+    prior = model.prior
     present = 1 - gaps.missing / np.maximum(gaps.count, 1)[:, None]
     present[gaps.count == 0] = 0
     if (improper := (present == 0) & (prior.kappa == 0)[:, None]).any():
@@ -126,14 +144,26 @@ def _sample(units: _Units, prior: NormalInverseWishart, sampling: Sampling) -> C
         )
     steps = steps_per_draw(present.min())
     rng = seeded(sampling.seed, "gibbs")
-    chain = augment(gaps, units.standardise(prior), units.start, sampling.chains, rng)
+    means = units.prior_of_means(prior)
+
+    def posterior_of(filled: ClassStatistics) -> tuple[NormalInverseWishart, Variables]:
+        rows = means.update(filled, model.family.worth)
+        dof = rows.dof.repeat(sampling.chains, axis=1)
+        added = model.scale_prior(dof, rows.scale * units.squares, rng)
+        scale = rows.scale + added.scale / units.squares
+        kappa = rows.kappa.repeat(sampling.chains, axis=1)
+        return replace(rows, kappa=kappa, dof=dof + added.dof, scale=scale), added.variables
+
+    start = units.start
+    each = (x[:, None].repeat(sampling.chains, axis=1) for x in (start.mean, start.scatter))
+    chain = augment(gaps, means, posterior_of, Scatters(start.count[:, None], *each), rng)
     every = islice(chain, 0, steps * (_WARM_UP + sampling.draws), steps)
     shown = progress(every, "Gibbs", _WARM_UP + sampling.draws, sampling.progressbar)
-    kept = list(shown)[_WARM_UP:]
+    kept, variables = zip(*list(shown)[_WARM_UP:], strict=True)
 
     def by_draw(name: str) -> Array:
         values = np.stack([getattr(posterior, name) for posterior in kept], axis=2)
         return values.reshape(len(values), sampling.n_draws, *values.shape[3:])
 
     means, scale = units.restore(by_draw("means"), by_draw("scale"))
-    return ConjugateMixture(prior.shape, means, by_draw("kappa"), by_draw("dof"), scale)
+    return ConjugateMixture(prior.shape, means, by_draw("kappa"), by_draw("dof"), scale), variables

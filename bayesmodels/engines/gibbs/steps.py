@@ -6,18 +6,17 @@ Tanner and Wong (1987), "The calculation of posterior distributions by data augm
 Dempster, Laird and Rubin (1977), "Maximum likelihood from incomplete data via the EM algorithm".
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesmodels.data.statistics import ClassStatistics, group_sums
+from bayesmodels.data.statistics import ClassStatistics, Scatters, group_sums
 from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.gibbs.gaps import Gaps
 from bayesmodels.errors import FitError
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, Variables
 
 _MOST_EM_STEPS = 20_000
 _SETTLED = 1e-11  # standard deviations moved in one step
@@ -30,25 +29,24 @@ class _Parameters(NamedTuple):
 
 def augment(
     gaps: Gaps,
-    prior: NormalInverseWishart,
-    start: ClassStatistics,
-    chains: int,
+    means: NormalInverseWishart,
+    posterior_of: Callable[[ClassStatistics], tuple[NormalInverseWishart, Variables]],
+    start: Scatters,
     rng: np.random.Generator,
-) -> Iterator[NormalInverseWishart]:
-    """Yield, without end, the conjugate posterior of each completed table.
+) -> Iterator[tuple[NormalInverseWishart, Variables]]:
+    """Yield, without end, the conjugate posterior of each completed table, and any hyperparameters.
 
     Each step draws the parameters given the completed rows, and then the gaps given the parameters.
-    The arrays have a second axis of chains.
+    `means` is the prior of the means. The arrays have a second axis of chains.
     """
     unobserved = gaps.missing == gaps.count[:, None]
-    posterior = _for_each_chain(prior.update(start), chains)
-    prior = _for_each_chain(prior, chains)
+    posterior = posterior_of(start)[0]
     while True:
         parameters = _draw(posterior, rng)
         if unobserved.any():
-            parameters = _redraw_unobserved(parameters, prior, unobserved[:, None], rng)
-        posterior = prior.update(gaps.filled(*parameters, rng))
-        yield posterior
+            parameters = _redraw_unobserved(parameters, means, unobserved[:, None], rng)
+        posterior, variables = posterior_of(gaps.filled(*parameters, rng))
+        yield posterior, variables
 
 
 def expectation_maximisation(gaps: Gaps, start: PlugIn) -> PlugIn:
@@ -73,13 +71,6 @@ def expectation_maximisation(gaps: Gaps, start: PlugIn) -> PlugIn:
         "EM found no maximum of the likelihood. There may be none, as when many rows are tied or "
         "too few are complete. Use method='posterior', or fewer parameters with "
         "covariance='diagonal' or shared_covariance=True."
-    )
-
-
-def _for_each_chain(conjugate: NormalInverseWishart, chains: int) -> NormalInverseWishart:
-    names = ("means", "kappa", "dof", "scale")
-    return replace(
-        conjugate, **{x: getattr(conjugate, x)[:, None].repeat(chains, 1) for x in names}
     )
 
 

@@ -1,6 +1,5 @@
 """The PyMC engine: the optimiser for a point estimate, and NUTS for the posterior."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import xarray as xr
 from pymc.logprob import conditional_logp
 
 from bayesmodels._compat import draws_dataset
+from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.distributions.gaussian.draws import Draws, check_covariance_draws
@@ -20,7 +20,7 @@ from bayesmodels.engines.pymc import nuts
 from bayesmodels.engines.pymc.graphs import batched, graph_for, interpreted
 from bayesmodels.engines.pymc.optimiser import maximise
 from bayesmodels.errors import InputError, SamplingWarning, warn
-from bayesmodels.models.gaussian import observed_model
+from bayesmodels.models.gaussian import observed_model, prior_model
 from bayesmodels.models.specification import UNREPORTED, Specification, Structure
 from bayesmodels.models.standardised import standardised_model
 from bayesmodels.numerics.arrays import Array, Variables, seeded
@@ -48,19 +48,21 @@ class PyMCEngine(Engine):
             weight, found, effects = specification.read_draws(graph.variables(point[None]))
         return Solution(FixedWeights(weight[0]), PlugIn.at_mean_of(found), effects=effects)
 
-    def posterior(self, likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Solution:
-        if not likelihood.needs_rows and (closed_form := prior.closed_form(likelihood)):
-            closed_form.check()
+    def posterior(
+        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
+    ) -> Solution:
+        if not likelihood.needs_rows and model:
+            model.check()
         check_covariance_draws(sampling.n_draws, *likelihood.statistics.mean.shape)
         specification = prior.specification(likelihood)
         _warn_if_impractical(specification.structure)
-        model, values, stats = nuts.sample(specification, prior, sampling)
+        sampled, values, stats = nuts.sample(specification, prior, sampling)
         weights, densities = prior.from_draws(specification, values)
         solution = Solution(weights, densities, effects=specification.read_effects(values))
         draws = solution.draw(sampling.n_draws, sampling.seed)
         diagnostics = convergence.diagnose(draws, sampling.chains, stats)
         convergence.warn_of_failures(diagnostics, "NUTS")
-        others = _other_variables(model, values, specification.structure, sampling.chains)
+        others = _other_variables(sampled, values, specification.structure, sampling.chains)
         return solution._replace(trace=Trace(others, stats, diagnostics))
 
 
@@ -74,9 +76,9 @@ def build(specification: Specification, rows: LabelledRows | None = None, mean: 
 
 def sample_prior(specification: Specification, count: int, seed: int) -> Draws | None:
     """Draw from the prior, or return `None` if it is improper or shaped by a potential."""
-    model = build(replace(specification, categories=None))
-    structure = specification.structure
-    if len(model.potentials) > 1 or structure.n_bounds or structure.n_gaps:
+    with interpreted():
+        model = prior_model(specification)
+    if model.potentials:
         return None
     names = [x for x in ("weight", "mu", "cov", "variance", "nu", "slope", "icc") if x in model]
     rng = seeded(seed, "prior")

@@ -1,20 +1,23 @@
 """The engine for a study under a conjugate prior."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ConjugateFamily
+from bayesmodels.conjugate.closed_form import ClosedForm, ConjugateFamily
 from bayesmodels.data.arguments import check_size
 from bayesmodels.distributions.gaussian.draws import ParameterDraws, check_covariance_draws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.base import Engine, Sampling, Solution
 from bayesmodels.engines.exact import why_no_closed_form
-from bayesmodels.engines.gibbs.engine import checked_solution, steps_per_draw
+from bayesmodels.engines.gibbs.engine import chain_after_chain, checked_solution, steps_per_draw
 from bayesmodels.engines.study.maximum import maximise
 from bayesmodels.engines.study.sampler import Sampler
 from bayesmodels.engines.study.strata import Strata
 from bayesmodels.errors import FitError, progress
-from bayesmodels.numerics.arrays import Array, group_rows, seeded
+from bayesmodels.numerics.arrays import Variables, group_rows, seeded
 from bayesmodels.priors import Prior
 
 _WARM_UP = 100  # draws
@@ -37,8 +40,9 @@ class StudyEngine(Engine):
         estimate = PlugIn(likelihood.family.shape, found.mean[0], found.covariance[0])
         return Solution(likelihood.estimated_weights(), estimate, effects=found.effects)
 
-    def posterior(self, likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Solution:
-        model = prior.closed_form(likelihood)
+    def posterior(
+        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
+    ) -> Solution:
         assert model is not None
         strata = Strata(likelihood)
         if likelihood.family.shape.correlated:
@@ -46,10 +50,11 @@ class StudyEngine(Engine):
         held = _WORKING_COPIES * sampling.chains * strata.study.values.size
         check_size(held, "A table for each chain", "Use fewer chains, rows or features.")
         rng = seeded(sampling.seed, "gibbs")
-        sampler = Sampler(strata, model.prior, prior.flat_slopes, sampling.chains, rng)
+        sampler = Sampler(strata, model, prior.flat_slopes, sampling.chains, rng)
         try:
             with np.errstate(divide="raise", invalid="raise"):
-                found = strata.restore(*_run(sampler, sampling))
+                parameters, variables = _run(sampler, sampling)
+                found = strata.restore(*parameters)
         except (np.linalg.LinAlgError, FloatingPointError):
             raise FitError(
                 "The prior is too weak to keep the covariance from becoming singular on these "
@@ -58,11 +63,12 @@ class StudyEngine(Engine):
             ) from None
         densities = ParameterDraws(likelihood.family.shape, found.mean, found.covariance)
         weights = likelihood.posterior_weights(prior.concentration)
-        return checked_solution(Solution(weights, densities, effects=found.effects), sampling)
+        solution = Solution(weights, densities, effects=found.effects)
+        return checked_solution(solution, variables, sampling)
 
 
-def _run(sampler: Sampler, sampling: Sampling) -> tuple[Array, Array, Array | None]:
-    """Return the coefficients, the scale and any intraclass correlations, chain after chain."""
+def _run(sampler: Sampler, sampling: Sampling) -> tuple[list[Any], Sequence[Variables]]:
+    """Return draws of the coefficients, the scale and any `icc`, and each step's hyperparameters."""
     study = sampler.study
     # A bound hides more than a gap does, since it hides one whole tail.
     shares = [
@@ -74,10 +80,6 @@ def _run(sampler: Sampler, sampling: Sampling) -> tuple[Array, Array, Array | No
     kept = []
     for _ in progress(range(sampling.draws), "Gibbs", sampling.draws, sampling.progressbar):
         sampler.draw(steps)
-        kept.append((sampler.coefficients, sampler.scale, sampler.icc))
-
-    def by_draw(values: tuple[Array, ...]) -> Array:
-        return np.stack(values, axis=1).reshape(sampling.n_draws, *values[0].shape[1:])
-
-    coefficients, scale, icc = zip(*kept, strict=True)
-    return by_draw(coefficients), by_draw(scale), by_draw(icc) if study.repeated else None
+        kept.append((sampler.coefficients, sampler.scale, sampler.icc, sampler.hyperparameters))
+    *parameters, variables = zip(*kept, strict=True)
+    return [None if x[0] is None else chain_after_chain(x) for x in parameters], variables

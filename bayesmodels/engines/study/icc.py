@@ -73,7 +73,7 @@ class IccStep:
         dof.
         """
         contrasts = self.strata.count[:, 0]
-        held = (contrasts / np.maximum(contrasts + self.dof, 1))[:, None]
+        held = (contrasts / np.maximum(contrasts + self.dof, 1))[..., None]
 
         def log_stretch(logit: Array) -> Array:
             return held * (log_expit(-start) - log_expit(-logit))[:, None] / 2
@@ -105,7 +105,7 @@ class IccStep:
         of_rows = (self.strata.count[..., None] * log_variances + squares / variances).sum(axis=2)
         # The stretch's Jacobian cancels all of the inverse Wishart's power but for its dof.
         trace = matrices.apply(self._trace_terms, 1 / stretch[..., None])[..., 0] / stretch
-        of_prior = 2 * self.dof[:, None] * log_stretch + trace
+        of_prior = 2 * self.dof[..., None] * log_stretch + trace
         return self._by_block(log_icc + log_rest - (of_rows + of_prior).sum(axis=1) / 2)
 
     def _by_block(self, terms: Array) -> Array:

@@ -15,11 +15,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
+from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.distributions.gaussian.study import TwoLevel
 from bayesmodels.engines.study.icc import IccStep, Independent, RandomWalk
 from bayesmodels.engines.study.strata import Strata
-from bayesmodels.numerics.arrays import Array, group_rows
+from bayesmodels.numerics.arrays import Array, Variables, group_rows
 from bayesmodels.numerics.truncated import draw_above
 
 
@@ -50,7 +50,7 @@ class Sampler:
     def __init__(
         self,
         strata: Strata,
-        prior: NormalInverseWishart,
+        model: ClosedForm,
         flat_slopes: bool,
         chains: int,
         rng: np.random.Generator,
@@ -59,9 +59,15 @@ class Sampler:
         self.study = study = strata.study
         self.matrices = matrices = strata.matrices
         self.rng = rng
+        self.model = model
+        prior = model.prior
         means = (prior.means - strata.centre) / strata.sd
         means = means.reshape(len(prior.dof), strata.n_means, -1)  # as among the coefficients
-        self.prior = replace(prior, means=means, scale=prior.scale / matrices.outer(strata.sd))
+        self.prior = replace(prior, means=means)
+        # The scale's inverse Wishart, at each chain's own `hyperparameters`.
+        self._prior_dof = np.tile(prior.wishart_dof, (chains, 1))
+        self._prior_scale = prior.scale / matrices.outer(strata.sd)
+        self.hyperparameters: Variables = {}
         self._prior_of_coefficients(flat_slopes)
 
         start = strata.start()
@@ -93,23 +99,25 @@ class Sampler:
             self._proposal = Independent(np.vstack(logits[draws // 2 :]))
 
     def draw(self, steps: int) -> None:
-        """Take some steps. The `icc` is dear to move and mixes well, so only the last moves it."""
+        """Take some steps. Only the last moves the `icc` and any hyperparameters, which are dear."""
         for left in reversed(range(steps)):
-            self._step(move_icc=not left)
+            self._step(is_last=not left)
 
-    def _step(self, *, move_icc: bool) -> None:
+    def _step(self, *, is_last: bool) -> None:
         self._draw_coefficients()
         residual = self.values - self.strata.fitted(self.coefficients)
         if not self.study.repeated:
-            self._draw_scale(residual)
+            self._draw_scale(residual, None, is_last)
             self._draw_unknown(residual, self.scale)
         else:
-            if move_icc:
+            if is_last:
                 self._draw_icc(self.strata.scatters(residual))
             icc = expit(self.logit)
             effect = self._draw_effects(residual)
             noise = residual - effect[..., self.study.subjects]
-            self._draw_scale(noise / np.sqrt(1 - icc)[..., None], effect / np.sqrt(icc)[..., None])
+            self._draw_scale(
+                noise / np.sqrt(1 - icc)[..., None], effect / np.sqrt(icc)[..., None], is_last
+            )
             self._draw_unknown(noise, self.scale * self.matrices.outer(np.sqrt(1 - icc)[:, None]))
         for k, feature in self._unseen:
             self._shift_unseen(k, feature)
@@ -146,30 +154,44 @@ class Sampler:
         drawn = np.linalg.solve(information, pull + noise).reshape(*pull.shape[:3], size, -1)
         self.coefficients = drawn.swapaxes(2, 3).reshape(self.coefficients.shape)
 
-    def _prior_scale(self) -> tuple[Array, Array]:
-        """Return the inverse Wishart's dof (G,) and scale, once the means are known."""
+    def _from_means(self) -> tuple[int, Array]:
+        """Return what the prior of the means adds to the inverse Wishart's dof and scale."""
         kappa = self.prior.kappa[0]
         surprise = self.coefficients[:, :, : self.strata.n_means] - self.prior.means
-        dof = self.prior.wishart_dof + (kappa > 0) * self.strata.n_means
-        return dof, self.prior.scale + kappa * self.matrices.scatter(surprise.mT)
+        return (kappa > 0) * self.strata.n_means, kappa * self.matrices.scatter(surprise.mT)
 
-    def _draw_scale(self, noise: Array, effect: Array | None = None) -> None:
+    def _draw_scale(self, noise: Array, effect: Array | None, is_last: bool) -> None:
         """Draw C from its inverse Wishart, given columns that are all Normal(0, C)."""
         matrices = self.matrices
-        dof, scale = self._prior_scale()
+        worth = self.model.family.worth
+        count, scale = self._from_means()
+        dof = np.full(scale.shape[:2], float(count))
         for table, spans in ((noise, self.strata.row_spans), (effect, self.strata.subject_spans)):
             if table is not None:
-                scale = scale + np.stack([matrices.scatter(table[..., x]) for x in spans], axis=1)
-                dof = dof + [x.stop - x.start for x in spans]
-        dof = np.broadcast_to(dof, scale.shape[:2])
+                scale += worth * np.stack([matrices.scatter(table[..., x]) for x in spans], axis=1)
+                dof += [worth * (x.stop - x.start) for x in spans]
+        if is_last:
+            self._draw_hyperparameters(dof, scale)
+        dof += self._prior_dof
+        scale += self._prior_scale
         inverse = matrices.inverse(self.prior.shape.wishart_root(dof, noise.shape[1], self.rng))
         self.scale = matrices.gram(
             matrices.product(matrices.root(scale), matrices.transpose(inverse))
         )
 
+    def _draw_hyperparameters(self, dof: Array, scatter: Array) -> None:
+        """Draw them with the scale integrated out, so that must be drawn next."""
+        squares = self.matrices.outer(self.strata.sd)
+        prior = self.model.scale_prior(dof.T, scatter.swapaxes(0, 1) * squares, self.rng)
+        self._prior_dof = prior.dof.T + self.prior.shape.order(len(self.strata.sd)) - 1
+        self._prior_scale = prior.scale.swapaxes(0, 1) / squares
+        self.hyperparameters = prior.variables
+
     def _draw_icc(self, scatters: Array) -> None:
         """Draw the logits, which also stretches the features' variances."""
-        step = IccStep(self.strata, self.scale, scatters, *self._prior_scale())
+        dof, scale = self._from_means()
+        prior = self._prior_dof + dof, self._prior_scale + scale
+        step = IccStep(self.strata, self.scale, scatters, *prior)
         self.logit, self.scale = step.move(self.logit, self._proposal, self.rng)
 
     def _draw_effects(self, residual: Array) -> Array:

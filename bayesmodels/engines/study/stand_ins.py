@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ConjugateFamily
+from bayesmodels.conjugate.closed_form import ConjugateFamily, StatedForm
 from bayesmodels.data.covariates import check_covariates, regressors
 from bayesmodels.data.screening import fill_idle_columns
 from bayesmodels.data.stand_ins import mean_filled
@@ -90,9 +90,9 @@ def completed(likelihood: Likelihood) -> Array:
     Cells left at their limits or means would make every prior too narrow.
     """
     strata = Strata(likelihood)
-    family = ConjugateFamily.of(likelihood)
-    prior = family.prior(pooling=0.0, strength=float(family.shape.order(len(strata.sd))))
-    sampler = Sampler(strata, prior, flat_slopes=False, chains=1, rng=seeded(0, "stand-ins"))
+    strength = float(likelihood.family.shape.order(len(strata.sd)))
+    model = StatedForm(likelihood, ConjugateFamily.of(likelihood), 0.0, strength)
+    sampler = Sampler(strata, model, flat_slopes=False, chains=1, rng=seeded(0, "stand-ins"))
     for _ in range(_PILOT_STEPS):
         sampler.draw(steps=1)
     values = np.empty(strata.study.values.shape)

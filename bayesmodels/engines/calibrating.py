@@ -1,0 +1,86 @@
+"""The last step of fitting a Gaussian posterior: which calibrations it may take, and the choice."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesmodels.conjugate.closed_form import ClosedForm
+from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
+from bayesmodels.distributions.categorical import Categorical
+from bayesmodels.distributions.gaussian.conjugate import Conjugate
+from bayesmodels.distributions.gaussian.likelihood import Likelihood
+from bayesmodels.distributions.gaussian.plug_in import PlugIn
+from bayesmodels.engines import held_out
+from bayesmodels.engines.base import Sampling, Solution
+from bayesmodels.numerics.arrays import Array
+
+# Pooling and shrinkage: from each class's own covariance, by one for all, towards a diagonal one.
+_FORMS = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (1.0, 0.3))
+_TAILS = (0.0, 0.1)  # at most 10 degrees of freedom; fewer would make every far case doubtful
+
+Forms: TypeAlias = Sequence[tuple[float, float]]
+
+
+def student_t(model: ClosedForm | None, posterior: Solution) -> Conjugate | None:
+    """Return the Student-t predictive that a calibration may reshape, if the posterior has one.
+
+    A case with a bound is scored under the draws, so where any may come, there is none.
+    """
+    if model is None or model.likelihood.tally.columns.censored or not model.likelihood.used.any():
+        return None
+    return (posterior.densities if model.likelihood.needs_rows else model.posterior).conjugate
+
+
+def choose_calibration(
+    likelihood: Likelihood,
+    model: ClosedForm | None,
+    posterior: Solution,
+    categories: Categorical | None,
+    *,
+    method: str,
+    sampling: Sampling,
+    levels: Array | None,
+) -> Calibration:
+    """Calibrate a posterior, or its mean, on held-out rows. `levels` are those of a study's rows."""
+    if len(likelihood.classes) < 2 or not likelihood.counts.all():
+        return Calibration()
+    forms: Forms = _FORMS[:1]
+    tails: Sequence[float] = _TAILS[:1]
+    if method == "posterior" and student_t(model, posterior):
+        family = likelihood.family
+        possible = np.multiply(_FORMS, [not family.shared, family.shape.correlated])
+        forms, tails = list(dict.fromkeys(map(tuple, possible.tolist()))), _TAILS
+    if model and not likelihood.family.student_t and likelihood.regression is None:
+        held = cross_validated(model, categories, method, forms, tails)
+    else:
+        draws = posterior.draw(sampling.n_draws, sampling.seed)
+        if likelihood.regression is None:
+            held = held_out.by_reweighting(likelihood, draws, categories)
+        else:
+            assert levels is not None
+            held = held_out.by_reweighting_subjects(likelihood, draws, categories, levels)
+    candidates = [Calibration(1.0, *form, tail) for form, tail in product(forms, tails)]
+    return calibrate(held, candidates, likelihood.counts)
+
+
+def cross_validated(
+    model: ClosedForm,
+    categories: Categorical | None,
+    method: str,
+    forms: Forms,
+    tails: Sequence[float],
+) -> Predictions:
+    """Return a closed form's held-out predictions, in each of some forms with each tail."""
+    score = partial(_reshaped, forms, np.array(tails)) if method == "posterior" else _at_mean
+    return held_out.by_refitting(model, categories, score, len(forms) * len(tails))
+
+
+def _reshaped(forms: Forms, tails: Array, posterior: Conjugate, cases: Array) -> Array:
+    return np.concatenate([posterior.reshaped(*x).log_densities(cases, tails) for x in forms])
+
+
+def _at_mean(posterior: Conjugate, cases: Array) -> Array:
+    return PlugIn.at_mean_of(posterior).log_density(cases)[None]

@@ -1,0 +1,170 @@
+"""A posterior's predictions of its own training rows, each as if it had been left out.
+
+A closed form is refitted to folds. A sampler's draws are reweighted instead, so nothing is sampled
+twice.
+
+References
+----------
+Gelfand, Dey and Chang (1992), "Model determination using predictive distributions".
+Ionides (2008), "Truncated importance sampling".
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesmodels.conjugate.closed_form import ClosedForm
+from bayesmodels.conjugate.shares import held_out_logs
+from bayesmodels.data.folds import Folds
+from bayesmodels.data.level_counts import level_indices
+from bayesmodels.data.sample import bounded_sample, largest_quota
+from bayesmodels.data.stand_ins import imputed_rows
+from bayesmodels.data.statistics import ClassStatistics, class_statistics
+from bayesmodels.data.training import LabelledRows, levels_from_hashes
+from bayesmodels.distributions.base import DrawPlan
+from bayesmodels.distributions.calibration import Predictions
+from bayesmodels.distributions.categorical import Categorical
+from bayesmodels.distributions.class_weights import LONE_CLASS
+from bayesmodels.distributions.gaussian.conjugate import Conjugate
+from bayesmodels.distributions.gaussian.draws import Draws, ParameterDraws
+from bayesmodels.distributions.gaussian.likelihood import Likelihood
+from bayesmodels.distributions.study import StudyCases
+from bayesmodels.numerics.arrays import (
+    Array,
+    Rows,
+    group_rows,
+    has_nan,
+    log_sum_exp,
+    missing_patterns,
+    seeded,
+)
+from bayesmodels.numerics.blocks import map_blocks
+
+# From a posterior and complete cases (n, D), to log p(x | k) under each of C candidates, (C, K, n).
+Scorer: TypeAlias = Callable[[Conjugate, Array], Array]
+
+_MOST_SUBJECTS = 300  # each costs an integral over its unknown cells, under every draw
+
+
+def by_refitting(
+    model: ClosedForm, categories: Categorical | None, score: Scorer, n_candidates: int
+) -> Predictions:
+    """Cross-validate a closed form. A fold that leaves it no posterior gets NaN."""
+    likelihood = model.likelihood
+    folds = _folds(likelihood)
+    values = folds.rows.values
+    logs = np.zeros((n_candidates, len(likelihood.classes), len(values)))
+    if has_nan(values):  # the folds learn from imputed rows, and are scored with their gaps
+        folds = replace(folds, rows=imputed_rows(folds.rows, len(likelihood.classes)))
+    for held, kept in folds if likelihood.used.any() else ():
+        logs[..., held] = np.nan
+        with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore", divide="ignore"):
+            posterior = model.refitted(_statistics_of(kept, folds.rows, likelihood))
+            logs[..., held] = _by_pattern(posterior, values[held], score, logs.shape[:2])
+    return _with_categories(logs, folds, likelihood, categories)
+
+
+def by_reweighting(
+    likelihood: Likelihood, draws: Draws, categories: Categorical | None
+) -> Predictions:
+    """Leave out each row, with any copies of it, from a sampler's draws."""
+    folds = _folds(likelihood)
+    rows = folds.rows
+    logs = np.zeros((1, len(likelihood.classes), len(rows)))
+    plan = DrawPlan(len(draws.weight), seeded(0, "held out"), LONE_CLASS, integrated=True)
+
+    def fill(marginal: ParameterDraws, observed: Array, at: Rows) -> None:
+        cases = rows.values[at][:, observed]
+        by_draw = marginal.log_joint_draws(cases, marginal.noise(plan), logs[0][:, at], None)
+        logs[0][:, at] = _reweighted(by_draw, rows.codes[at], folds.copies[at])
+
+    for at, observed in missing_patterns(rows.values):
+        if observed.any():
+            marginal = draws.parameters.marginal(observed)
+            cases = len(rows) if at is None else at
+            map_blocks(partial(fill, marginal, observed), cases, width=marginal.working_values)
+    return _with_categories(logs, folds, likelihood, categories)
+
+
+def by_reweighting_subjects(
+    likelihood: Likelihood, draws: Draws, categories: Categorical | None, levels: Array
+) -> Predictions:
+    """Leave out each subject of a study, whose rows have the categories `levels` (N, C)."""
+    study = likelihood.study
+    assert study is not None
+    codes = study.subject_codes
+    counts = np.bincount(codes)
+    quota = largest_quota(counts, _MOST_SUBJECTS)
+    picked = np.concatenate([own[:: -(-len(own) // quota)] for own in group_rows(codes)])
+    cases = StudyCases(draws.normals(), categories, study, levels, np.zeros(len(levels)))
+    shares = None if categories is None else categories.draw(len(draws.weight), seed=0)
+
+    def score(at: Rows) -> Array:
+        by_draw = cases.log_draws(cases.positions[at], shares)
+        return _reweighted(by_draw, codes[at], np.ones(by_draw.shape[1]))
+
+    logs = np.hstack(map_blocks(score, picked, width=cases.working_values))
+    weights = (counts / np.bincount(codes[picked]) * (counts > 1))[codes[picked]]
+    return Predictions(logs[None], codes[picked], weights * len(picked) / counts.sum())
+
+
+def _folds(likelihood: Likelihood) -> Folds:
+    """Deal a bounded sample of the rows as they were given, in the numeric columns in use."""
+    if likelihood.rows is None:
+        assert likelihood.tally.sample is not None
+        sample = likelihood.tally.sample.with_columns(likelihood.used)
+    else:
+        sample = bounded_sample(likelihood.rows, len(likelihood.classes))
+    return Folds.of(sample, likelihood.counts)
+
+
+def _statistics_of(
+    kept: LabelledRows, sample: LabelledRows, likelihood: Likelihood
+) -> ClassStatistics:
+    """Summarise the rows that a fold leaves, with those beyond the sample where that is possible."""
+    every = likelihood.statistics
+    summarise = partial(class_statistics, n_classes=len(every.count), correlated=every.correlated)
+    is_whole = np.allclose(sample.counts(len(every.count)), every.count)
+    if is_whole or likelihood.needs_rows or every.factors:
+        return summarise(kept)
+    return every.without(summarise(sample)).merge(summarise(kept))
+
+
+def _by_pattern(posterior: Conjugate, cases: Array, score: Scorer, size: tuple[int, ...]) -> Array:
+    """Score cases with their gaps integrated out, as a new case's will be."""
+    logs = np.zeros((*size, len(cases)))
+    for at, observed in missing_patterns(cases):
+        if at is None:
+            return score(posterior, cases)
+        if observed.any():
+            logs[..., at] = score(posterior.marginal(observed), cases[at][:, observed])
+    return logs
+
+
+def _reweighted(by_draw: Array, codes: Array, copies: Array) -> Array:
+    """Average densities (K, n, S) over draws, each weighted by 1 / p(x | its class, draw)^copies.
+
+    No weight counts for more than sqrt(S) times their mean, which keeps the variance finite.
+    """
+    ratios = -copies[:, None] * by_draw[codes, np.arange(len(codes))]
+    ceiling = log_sum_exp(ratios, axis=1) - np.log(by_draw.shape[2]) / 2
+    ratios = np.minimum(ratios, ceiling[:, None])
+    return log_sum_exp(by_draw + ratios, axis=2) - log_sum_exp(ratios, axis=1)
+
+
+def _with_categories(
+    logs: Array, folds: Folds, likelihood: Likelihood, categories: Categorical | None
+) -> Predictions:
+    """Add the categories' leave-one-out densities, which have a closed form."""
+    rows = folds.rows
+    if categories is not None:
+        assert rows.level_hashes is not None
+        columns = likelihood.tally.columns
+        levels = level_indices(levels_from_hashes(rows.level_hashes, columns), columns.sizes)
+        leaving = folds.copies * (np.arange(len(likelihood.classes))[:, None] == rows.codes)
+        logs = logs + held_out_logs(categories.counts, columns.sizes, levels, leaving)
+    return Predictions(logs, rows.codes, folds.weights)
