@@ -213,7 +213,8 @@ def report(runs: pd.DataFrame) -> None:
         cells = cells.dropna(axis=1, how="all").groupby("design", sort=False).mean()
         overall = ""
         if "inside" in cells:
-            overall = f"Realised over expected error: {cells['realised'].sum() / cells['expected'].sum():.3f}"
+            ratio = cells["realised"].sum() / cells["expected"].sum()
+            overall = f"Realised over expected error: {ratio:.3f}"
             cells["interval"] = cells.pop("inside") / cells.pop("doubtful")
             cells["over expected"] = cells["realised"] / cells.pop("expected")
         cells = pd.concat([cells, cells.agg(["mean", "min", "max"]).rename(str.upper)])

@@ -33,14 +33,14 @@ import bayesmodels as bm
 from bayesmodels import _compat
 
 CONTENDERS = {
-    "ours": "bayesmodels",
-    "hierarchical": "HierarchicalPrior()",
+    "ours": "the default",
+    "stated": "a stated prior",
     "observed": "observed_model, nutpie",
     "nutpie": "by hand, nutpie",
     "pymc": "by hand, PyMC's sampler",
 }
 NO_CLOSED_FORM: dict[str, dict[str, Any]] = {
-    "hierarchical": {"prior": bm.HierarchicalPrior()},
+    "stated": {"prior": bm.ConjugatePrior(pooling=0.3, strength=2)},
     "lkj": {"prior": bm.LKJPrior()},
     "student_t": {"likelihood": "student_t"},
     "missing": {},
@@ -195,7 +195,7 @@ def wait(contender: str, n_features: int, n_classes: int) -> None:
 
 def waits() -> None:
     print(f"PyMC {pm.__version__}: seconds")
-    for contender in ("ours", "hierarchical"):
+    for contender in ("ours", "stated"):
         with tempfile.TemporaryDirectory() as cache:
             for name, size in RUNS.items():
                 print(f"{CONTENDERS[contender]:20}{name:17}", end="", flush=True)

@@ -1,6 +1,6 @@
 """Covariates, subjects and bounds: coverage, confounding, speed, and two real tables.
 
-python -m benchmarks.studies coverage [--prior default hierarchical] [--repeats 100]
+python -m benchmarks.studies coverage [--prior default reference] [--repeats 100]
 python -m benchmarks.studies confounding [--prior lkj] [--shared] [--repeats 100]
 python -m benchmarks.studies speed | nuts | real
 """
@@ -31,13 +31,12 @@ DESIGNS = {
 PRIORS = {
     "default": None,
     "reference": bm.ReferencePrior(),
-    "hierarchical": bm.HierarchicalPrior(),
     "lkj": bm.LKJPrior(),
 }
 LOSS = bm.Loss({0: {0: 0, 1: 3}, 1: {0: 1, 1: 0}})
 VISITS = (1, 2, 3, 4, 5)
 NEW_SUBJECTS = 200
-DRAWS = {"hierarchical": 400, "lkj": 400}  # in each chain, where the default would take hours
+DRAWS = {"lkj": 400}  # in each chain, where the default would take hours
 
 
 @dataclass
@@ -301,7 +300,7 @@ def in_parallel(work: Any, arguments: Any) -> list[Any]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["coverage", "confounding", "speed", "nuts", "real"])
-    parser.add_argument("--prior", nargs="+", choices=PRIORS, default=["default", "hierarchical"])
+    parser.add_argument("--prior", nargs="+", choices=PRIORS, default=["default"])
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--shared", action="store_true", help="one covariance, for confounding")

@@ -96,7 +96,7 @@ def _best_settings(family: ConjugateFamily, held: HeldOut) -> tuple[float, float
 
 
 def _smooth_columns(held: HeldOut) -> Array:
-    """Mask the columns in which no class is mostly one value, which rewards a collapsed variance."""
+    """Mask the columns in which no class is mostly one value, which rewards a vanishing sd."""
     smooth = np.ones(held.values.shape[1], dtype=bool)
     for members in group_rows(held.codes) if len(held.codes) else ():
         values = held.values[members]

@@ -73,7 +73,7 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Hyperposterior:
-    """The posterior of the hyperparameters. A `pooling` or `strength` that is stated stays fixed."""
+    """The posterior of the hyperparameters. A stated `pooling` or `strength` stays fixed."""
 
     family: ConjugateFamily
     pooling: float | None = None
@@ -242,7 +242,7 @@ class Hyperposterior:
         return Evidence(shape, prior_dof + self._order - 1, scale, dof, scatter)
 
     def _start(self, evidence: Evidence) -> Array:
-        """Return the log scales at which the prior's variances are the class's own, if it has any."""
+        """Return the log scales at which the prior's variances are any that the class has."""
         own, prior = map(evidence.shape.matrices.diagonal, (evidence.scatter, evidence.prior_scale))
         dof = np.maximum(evidence.dof, EPSILON)
         ratio = own / prior * ((evidence.prior_dof - self._order + 1) / dof)[..., None]

@@ -17,8 +17,10 @@ from bayesmodels.numerics.arrays import (
     LOG_NOTHING,
     Array,
     Rows,
+    finite,
     group_rows,
     log_normalise,
+    log_sum_exp,
     missing_patterns,
     safe_log,
     seeded,
@@ -32,6 +34,7 @@ Scorer: TypeAlias = Callable[[Any], Callable[[Array], Array]]
 
 # This share of the draws is spread evenly, so that an unlikely but costly class is still seen.
 _EVEN_SHARE = 0.1
+_FITTING_STEPS = 6
 _NO_DRAWS = (
     "This model has no posterior draws, so the epistemic part is unknown, not zero. "
     "Histograms, kernels and Gaussians with method='posterior' have them."
@@ -59,6 +62,7 @@ class BayesTheorem:
     temperature: float = 1.0
     maybe_incomplete: bool = True  # false saves a search for NaN
     bounds: Bounds | None = None  # if some values are only limits
+    narrowing: float = 1.0  # what divides the spread of the draws
 
     @cached_property
     def log_prior(self) -> Array:
@@ -194,12 +198,35 @@ class BayesTheorem:
             if (relevance := pattern.densities.log_relevance(cases, noise)) is not None:
                 own = np.take_along_axis(relevance, joined[None], axis=0)[0]
                 importance *= np.exp(np.maximum(own, LOG_NOTHING / 2))
-        return pattern.densities.log_joint_draws(cases, noise, offset, joined), importance
+        drawn = pattern.densities.log_joint_draws(cases, noise, offset, joined)
+        if self.narrowing != 1 and not plan.integrated:
+            drawn = narrowed(drawn, importance, self.narrowing)
+        return drawn, importance
 
     def _prior_draws(self, n_draws: int, seed: int) -> BlockDraws:
         """With no feature observed, only the class weights are left."""
         logs = safe_log(self.weights.draws(n_draws, seeded(seed, "weights"))).T[:, None]
         return lambda rows: (logs.repeat(len(self.values[rows]), axis=1), None)
+
+
+def narrowed(logits: Array, weight: Array | None, temperature: float) -> Array:
+    """Divide the spread of draws (K, n, S) by a temperature, and keep their mean probabilities.
+
+    The draws count by `weight` (n, S), or else by their sums over the classes, which are kept. The
+    means are restored by iterative proportional fitting.
+    """
+    evidence = log_sum_exp(logits, axis=0)
+    if weight is None:
+        weight = softmax(finite(evidence), axis=1)
+    logs = np.maximum(logits - np.where(np.isneginf(evidence), 0, evidence), LOG_NOTHING)
+    wanted = np.vecdot(np.exp(logs), weight)
+    terms = np.exp(logs / temperature)
+    factor = wanted / np.vecdot(terms, weight)
+    for _ in range(_FITTING_STEPS):
+        total = np.einsum("kn,kns->ns", factor, terms)
+        factor = wanted / np.vecdot(terms, weight / total)
+    total = np.einsum("kn,kns->ns", factor, terms)
+    return logs / temperature + np.log(factor)[:, :, None] + (evidence - np.log(total))
 
 
 def allocate(probability: Array, n_draws: int) -> tuple[Array, Array]:

@@ -1,8 +1,8 @@
 """Calibration: from held-out predictions to class probabilities that come true.
 
 A posterior is only as honest as its model, and real classes are seldom of the modelled form. So the
-predictive densities are pooled, shrunk, given longer tails and tempered, each as far as held-out rows call
-for. No parameter changes.
+predictive densities are pooled, shrunk, given longer tails and tempered, each as far as held-out
+rows call for. No parameter changes.
 
 References
 ----------
@@ -11,7 +11,7 @@ Friedman (1989), "Regularized discriminant analysis".
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,12 +36,22 @@ class Calibration(Record, kind="calibration"):
 
     `pooling` is how far each class moves towards all together, and `shrinkage` is how far its
     correlations move towards zero. `tail` is added to one over a Student-t's degrees of freedom.
+    It is `learned` from held-out rows, or else the temperature was stated.
     """
 
     temperature: float = 1.0
     pooling: float = 0.0
     shrinkage: float = 0.0
     tail: float = 0.0
+    learned: bool = False
+
+    @property
+    def narrowing(self) -> float:
+        """What divides the spread of the draws.
+
+        Held-out rows that show the evidence to be overstated show that of its uncertainty too.
+        """
+        return self.temperature if self.learned else 1.0
 
     @property
     def reshapes(self) -> bool:
@@ -96,10 +106,12 @@ def calibrate(held: Predictions, candidates: Sequence[Calibration], counts: Arra
     scores, means = held.at_powers(_POWERS, counts)
     logs = _WORTH_OF_SCORE * scores + np.log(prior)
     weights = softmax(logs.ravel(), axis=0).reshape(logs.shape)
-    shape = weights.sum(axis=1) @ [astuple(x)[1:] for x in candidates]
+    pooling, shrinkage, tail = weights.sum(axis=1) @ [
+        (x.pooling, x.shrinkage, x.tail) for x in candidates
+    ]
     rising = weights.sum(axis=1) @ means
     power = np.interp(weights.sum(axis=0) @ rising, rising, _POWERS)
-    return Calibration(float(1 / power), *shape.tolist())
+    return Calibration(float(1 / power), float(pooling), float(shrinkage), float(tail), True)
 
 
 class Calibrated(Wrapper):

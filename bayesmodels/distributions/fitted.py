@@ -134,7 +134,10 @@ class FittedModel(Record, kind="model"):
             densities = self.class_conditionals
         self.warps.check(table.values, self.columns)
         values = table.values if self.modelled.all() else table.values[:, self.modelled]
-        return BayesTheorem(weights, densities, values, self.temperature, table.incomplete)
+        narrowing = self.calibration.narrowing
+        return BayesTheorem(
+            weights, densities, values, self.temperature, table.incomplete, narrowing=narrowing
+        )
 
     def class_posterior(self, table: Table, class_prior: Any = None) -> ClassPosterior:
         """Return what the decision layer needs to know of the cases."""

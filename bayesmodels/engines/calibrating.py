@@ -14,7 +14,8 @@ from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines import held_out
-from bayesmodels.engines.base import Sampling, Solution
+from bayesmodels.engines.base import Solution
+from bayesmodels.engines.settings import Settings
 from bayesmodels.numerics.arrays import Array
 
 # Pooling and shrinkage: from each class's own covariance, by one for all, towards a diagonal one.
@@ -35,16 +36,15 @@ def student_t(model: ClosedForm | None, posterior: Solution) -> Conjugate | None
 
 
 def choose_calibration(
+    settings: Settings,
     likelihood: Likelihood,
     model: ClosedForm | None,
     posterior: Solution,
     categories: Categorical | None,
-    *,
-    method: str,
-    sampling: Sampling,
     levels: Array | None,
 ) -> Calibration:
-    """Calibrate a posterior, or its mean, on held-out rows. `levels` are those of a study's rows."""
+    """Calibrate a posterior, or its mean, on held-out rows. `levels` are a study's categories."""
+    method, sampling = settings.method, settings.sampling
     if len(likelihood.classes) < 2 or not likelihood.counts.all():
         return Calibration()
     forms: Forms = _FORMS[:1]

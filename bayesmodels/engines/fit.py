@@ -170,7 +170,7 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         if table.subjects is not None:
             self._warn_of_uneven_subjects()
         cases = self.study_cases(LabelledRows.of(table), self._normals)
-        return BayesTheorem(theorem.weights, cases, cases.positions, self.temperature, False)
+        return replace(theorem, densities=cases, values=cases.positions, maybe_incomplete=False)
 
     def _warn_of_uneven_subjects(self) -> None:
         if self.training and self.training.likelihood.uneven_subjects and not self.family.shared:

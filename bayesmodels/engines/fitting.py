@@ -17,6 +17,7 @@ from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
 from bayesmodels.distributions.class_weights import FixedWeights
+from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.base import Engine, Solution
@@ -48,8 +49,8 @@ def fit_rows(settings: Settings, training: TrainingSet) -> GaussianFit:
     levels = training.rows.values[:, training.columns.with_levels] if training.is_study else None
     fit = solve(settings, likelihood, warps, levels)
     constants = np.where(training.empty_columns(), np.nan, fit.constants)
-    for at, levels in training.columns.covariates.items():
-        constants[:, at] = training.rows.values[:, at].mean() if levels is None else np.nan
+    for at, names in training.columns.covariates.items():
+        constants[:, at] = training.rows.values[:, at].mean() if names is None else np.nan
     return replace(fit, constants=constants, training_gaps=typical_gaps(training))
 
 
@@ -75,54 +76,29 @@ def solve(
     levels: Array | None = None,
 ) -> GaussianFit:
     """Run the engine, and calibrate a posterior. `levels` (N, C) are a study's categories."""
-    _check_method(settings, likelihood)
-    method = settings.method
-    prior = settings.prior
-    sampling = settings.sampling
-    calibration = settings.calibration or Calibration()
-    engine = choose_engine(settings.engine, likelihood, prior, nuts_options=bool(sampling.options))
-    if sampling.options and not (engine.name == "pymc" and method in POSTERIOR_METHODS):
-        warn(
-            f"sampler_kwargs {listing(sampling.options)} are ignored, since this fit does not run "
-            "NUTS. Leave them out, or use engine='pymc' with method='posterior'."
-        )
-    if method in POSTERIOR_METHODS:
-        likelihood = replace(likelihood, worth=settings.worth or _worth(likelihood))
-        prior = prior.resolved(likelihood)
-    categories = _categories(settings, likelihood, prior)
-    predictive = None
-    if method in POSTERIOR_METHODS:
-        model = prior.closed_form(likelihood)
-        solution = engine.posterior(likelihood, prior, model, sampling)
-        if settings.calibration is None:
-            options = {"method": method, "sampling": sampling, "levels": levels}
-            calibration = choose_calibration(likelihood, model, solution, categories, **options)
-        if method == "posterior_mean":
-            solution = _at_mean(solution, model)
-        elif calibration.reshapes and (plain := student_t(model, solution)):
-            predictive = plain.reshaped(
-                calibration.pooling, calibration.shrinkage, calibration.tail
-            )
+    engine = _engine(settings, likelihood)
+    if settings.method in POSTERIOR_METHODS:
+        training, predictive = _posterior(settings, engine, likelihood, levels)
     else:
-        solution = _estimate(settings, engine, likelihood)
+        training, predictive = _estimate(settings, engine, likelihood), None
     return GaussianFit(
         classes=likelihood.classes,
         columns=likelihood.tally.columns,
         used=likelihood.used,
         constants=_constants(likelihood, warps),
         extremes=_extremes(likelihood, warps),
-        categories=categories,
+        categories=training.categories,
         warping=warps or None,
-        **solution._asdict(),
-        calibration=calibration,
+        **training.solution._asdict(),
+        calibration=training.calibration,
         predictive=predictive,
-        n_draws=sampling.n_draws,
-        seed=sampling.seed,
-        chains=sampling.chains,
+        n_draws=settings.sampling.n_draws,
+        seed=settings.sampling.seed,
+        chains=settings.sampling.chains,
         family=settings.family,
         engine=engine.name,
-        method=method,
-        training=Training(likelihood, prior, method, solution, categories, calibration),
+        method=settings.method,
+        training=training,
     )
 
 
@@ -175,10 +151,48 @@ def _check_method(settings: Settings, likelihood: Likelihood) -> None:
         )
 
 
-def _estimate(settings: Settings, engine: Engine, likelihood: Likelihood) -> Solution:
+def _engine(settings: Settings, likelihood: Likelihood) -> Engine:
+    _check_method(settings, likelihood)
+    options = settings.sampling.options
+    engine = choose_engine(settings.engine, likelihood, settings.prior, nuts_options=bool(options))
+    if options and not (engine.name == "pymc" and settings.method in POSTERIOR_METHODS):
+        warn(
+            f"sampler_kwargs {listing(options)} are ignored, since this fit does not run "
+            "NUTS. Leave them out, or use engine='pymc' with method='posterior'."
+        )
+    return engine
+
+
+def _estimate(settings: Settings, engine: Engine, likelihood: Likelihood) -> Training:
     likelihood.require_maximum("The maximum-likelihood estimate does not exist")
-    mle = engine.maximise(likelihood)
-    return mle if settings.method == "mle" else unbiased(likelihood, mle)
+    solution = engine.maximise(likelihood)
+    if settings.method == "unbiased":
+        solution = unbiased(likelihood, solution)
+    categories = _categories(settings, likelihood, settings.prior)
+    calibration = settings.calibration or Calibration()
+    return Training(likelihood, settings.prior, settings.method, solution, categories, calibration)
+
+
+def _posterior(
+    settings: Settings, engine: Engine, likelihood: Likelihood, levels: Array | None
+) -> tuple[Training, Conjugate | None]:
+    """Return the calibrated posterior or its mean, and any predictive that it has reshaped."""
+    likelihood = replace(likelihood, worth=settings.worth or _worth(likelihood))
+    prior = settings.prior.resolved(likelihood)
+    model = prior.closed_form(likelihood)
+    solution = engine.posterior(likelihood, prior, model, settings.sampling)
+    categories = _categories(settings, likelihood, prior)
+    calibration = settings.calibration or choose_calibration(
+        settings, likelihood, model, solution, categories, levels
+    )
+    predictive = None
+    if settings.method == "posterior_mean":
+        solution = _at_mean(solution, model)
+    elif calibration.reshapes and (plain := student_t(model, solution)):
+        predictive = plain.reshaped(calibration.pooling, calibration.shrinkage, calibration.tail)
+    return Training(
+        likelihood, prior, settings.method, solution, categories, calibration
+    ), predictive
 
 
 def _worth(likelihood: Likelihood) -> float:

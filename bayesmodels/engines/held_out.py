@@ -125,7 +125,7 @@ def _folds(likelihood: Likelihood) -> Folds:
 def _statistics_of(
     kept: LabelledRows, sample: LabelledRows, likelihood: Likelihood
 ) -> ClassStatistics:
-    """Summarise the rows that a fold leaves, with those beyond the sample where that is possible."""
+    """Summarise the rows that a fold leaves, with those beyond the sample where possible."""
     every = likelihood.statistics
     summarise = partial(class_statistics, n_classes=len(every.count), correlated=every.correlated)
     is_whole = np.allclose(sample.counts(len(every.count)), every.count)

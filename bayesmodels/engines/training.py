@@ -81,8 +81,9 @@ class Training:
     @cached_property
     def tempering(self) -> Tempering | None:
         """What leave-one-out says of a classical estimate's temperature, where it can be asked."""
-        model = None if self.reported_prior else self._held_out_model
-        return model and Tempering.of(leave_one_out(model, self.method), model.likelihood.counts)
+        if self.reported_prior or (model := self._held_out_model) is None:
+            return None
+        return Tempering.of(leave_one_out(model, self.method), model.likelihood.counts)
 
     def overconfidence(self) -> str | None:
         """Say so if leave-one-out shows that a classical estimate is clearly too sure."""
@@ -91,7 +92,8 @@ class Training:
             return None
         return (
             f"Leave-one-out finds this fit overconfident, by {tempering.gain_per_row:.2g} nats a "
-            f"case. Use the default method and temperature, or temperature={tempering.temperature:.2g}."
+            "case. Use method='posterior' and the default temperature, or set it to "
+            f"{tempering.temperature:.2g}."
         )
 
     @cached_property

@@ -366,7 +366,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         -------
         xarray.Dataset
             Along `rows`, the `value` and its Monte Carlo error `mcse`. It rises towards the
-            `ceiling`, which is the mean `epistemic_loss` of future cases.
+            `ceiling`, which is about the mean `epistemic_loss` of future cases.
 
         See Also
         --------

@@ -190,7 +190,7 @@ class LKJConstants:
 
 
 class HierarchyConstants:
-    """What the default prior reads, in pooled deviations. `None` marks a setting that is learned."""
+    """What the default prior reads, in pooled deviations. `None` marks what is learned."""
 
     def __init__(self, basis: Basis) -> None:
         assert isinstance(basis.model, HierarchicalForm)

@@ -135,7 +135,7 @@ def covariances(context: Context, dof: Tensor, scale: Tensor | None) -> Tensor:
 def means(
     context: Context, centre: Tensor, cov: Tensor, kappa: Tensor | None, *, proper: bool
 ) -> Tensor:
-    """Make the class means, (K, D). With no `kappa` the prior is flat, or if `proper`, very wide."""
+    """Make the class means, (K, D). With no `kappa` they are flat, or if `proper`, very wide."""
     options = {"near": context.near, **context.sizes("label", "feature")}
     if kappa is not None:
         return NormalMeans("mu", centre, cov, kappa, **options)

@@ -17,7 +17,7 @@ class HierarchicalPrior(ClosedFormPrior, kind="HierarchicalPrior"):
     Each class's covariance is inverse-Wishart about the other classes', with a free scale for each
     feature. So a class can borrow their correlations and keep its own variances. The means are
     flat, and the class weights are Dirichlet(1). It has no settings, units do not matter, and it
-    needs no sampler. Where the features have heavy tails, each scatter matrix counts for fewer rows.
+    needs no sampler. Where the features have heavy tails, each scatter counts for fewer rows.
 
     It is the same model as ``ConjugatePrior()``, in which you can state some of the parts.
 

@@ -37,7 +37,7 @@ def describe(fit: GaussianFit) -> list[str]:
     if len(fit.classes) > 1:
         parts.insert(0, f"{len(fit.classes)} classes")
         lines.append(_calibration(fit.calibration))
-        lines += filter(None, [training and training.overconfidence()])
+        lines += filter(None, [training.overconfidence() if training else None])
     return [", ".join(parts), *lines]
 
 
@@ -59,5 +59,6 @@ def describe_stack(fit: StackFit) -> list[str]:
 def _calibration(calibration: Calibration) -> str:
     if not calibration.reshapes:
         return f"temperature: {calibration.temperature:.3g}"
-    parts = (f"{name} {value:.2f}" for name, value in vars(calibration).items())
+    names = ("temperature", "pooling", "shrinkage", "tail")
+    parts = (f"{name} {getattr(calibration, name):.2f}" for name in names)
     return f"calibration: {', '.join(parts)}"

@@ -6,15 +6,14 @@ The mean is over parameters from the posterior, and over rows and cases from tho
 rule learns by the conjugate update. Every size of sample extends the one before and meets the same
 cases, and each case is scored by its exact class probabilities, which removes most of the noise.
 
-A calibration multiplies each class's probability at each case. Every rule and every draw of the
-parameters takes today's multipliers, just as the draws of `uncertainty` do.
+Every rule and every draw of the parameters takes today's calibration.
 
 References
 ----------
 Raiffa and Schlaifer (1961), "Applied Statistical Decision Theory", chapter 4.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -33,10 +32,7 @@ from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, progress, warn
 from bayesmodels.numerics.arrays import (
-    LOG_NOTHING,
     Array,
-    log_normalise,
-    log_sum_exp,
     safe_log,
     seeded,
     softmax,
@@ -108,11 +104,6 @@ class _Knowledge(NamedTuple):
             logs += self.categories.log_density(levels)
         return logs
 
-    def log_joint(self, numbers: Array, levels: Array) -> Array:
-        """Return log p(x, k), (K, n)."""
-        log_weights = safe_log(self.weights / self.weights.sum())[:, None]
-        return log_weights + self.log_densities(numbers, levels)
-
     def cases(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the numbers and the levels of some cases."""
         counts = list(enumerate(rng.multinomial(_CASES, self.weights / self.weights.sum())))
@@ -167,12 +158,11 @@ def _gains(
 ) -> Array:
     """Return the fall in loss in one world, after each size of sample and then with the truth."""
     cases = world.cases(rng)
-    shift = _log_multipliers(fit, today, cases)
-    true_risk = np.exp(log_normalise(world.log_joint(*cases), axis=0) + shift).T @ costs.T
+    probabilities = _calibrated(fit, today, cases)
+    true_risk = probabilities(world) @ costs.T
 
     def loss_of(knowledge: _Knowledge) -> float:
-        actions = choose(softmax(knowledge.log_joint(*cases) + shift, axis=0).T, costs).best
-        return true_risk[np.arange(_CASES), actions].mean()
+        return true_risk[np.arange(_CASES), choose(probabilities(knowledge), costs).best].mean()
 
     knowledge = today
     losses = []
@@ -182,13 +172,19 @@ def _gains(
     return loss_of(today) - np.array([*losses, true_risk.min(axis=1).mean()])
 
 
-def _log_multipliers(fit: GaussianFit, today: _Knowledge, cases: tuple[Array, Array]) -> Array:
-    """Return the log of each calibrated probability over the plain one, (K, n)."""
-    plain = today.log_densities(*cases)
-    reshaped = today._replace(gaussians=fit.predictive) if fit.predictive else today
-    shift = reshaped.log_densities(*cases) / fit.temperature - plain
-    joint = log_normalise(today.log_joint(*cases), axis=0)
-    return np.minimum(shift - log_sum_exp(joint + shift, axis=0), -LOG_NOTHING / 2)
+def _calibrated(
+    fit: GaussianFit, today: _Knowledge, cases: tuple[Array, Array]
+) -> Callable[[_Knowledge], Array]:
+    """Return the map from any knowledge to the cases' calibrated probabilities, (n, K)."""
+    shift: Array | float = 0.0
+    if fit.predictive is not None:
+        shift = fit.predictive.log_density(cases[0]) - today.gaussians.log_density(cases[0])
+
+    def probabilities(knowledge: _Knowledge) -> Array:
+        logs = (knowledge.log_densities(*cases) + shift) / fit.temperature
+        return softmax(logs + safe_log(knowledge.weights)[:, None], axis=0).T
+
+    return probabilities
 
 
 def _sources(fit: GaussianFit, world: _Knowledge) -> Array:

@@ -55,7 +55,7 @@ def squared_distances(
         seen = _Seen.of_draws(draws, design, shares)
     # Each axis was picked to look long, from among those that the longer ones left.
     dof = size + len(design) - 1 - 2 * np.arange(seen.squares.shape[1])
-    pairs = zip(seen.squares.T / seen.noise, dof, strict=True)
+    pairs = zip(seen.squares.T / seen.noise, dof.tolist(), strict=True)
     lengths = np.column_stack([noncentralities(*pair, rng) for pair in pairs]) * seen.noise
     return -np.sort(-lengths, axis=1)
 

@@ -47,7 +47,7 @@ def summarise(fit: GaussianFit, prob: float) -> pd.DataFrame:
 
 
 def warn_of_intervals(fit: GaussianFit) -> None:
-    """Warn if the reference prior makes the posterior's intervals miss more often than they state."""
+    """Warn if the reference prior makes the intervals miss more often than they state."""
     training = fit.training
     model = training.closed_form if training and fit.densities.traits.has_draws else None
     if model and model.family.improper and fit.used.any():

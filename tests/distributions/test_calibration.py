@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.mixture import GaussianMixture
 from support import allow_copies, allow_empty_bins, every_shape, gaussian, make, mixed
@@ -14,6 +14,7 @@ from bayesmodels.data.copies import distinct_rows
 from bayesmodels.data.folds import Folds
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.training import LabelledRows
+from bayesmodels.distributions.bayes import narrowed
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
 from bayesmodels.engines import held_out
 from bayesmodels.engines.calibrating import cross_validated
@@ -211,7 +212,7 @@ def test_a_classical_estimate_stays_as_the_textbook_has_it(method):
     sd = [X[y == k].std(axis=0, ddof=method == "unbiased") for k in (0, 1)]
     logs = [stats.norm(X[y == k].mean(axis=0), sd[k]).logpdf(X).sum(axis=1) for k in (0, 1)]
     np.testing.assert_allclose(clf.predict_proba(X), softmax(logs, axis=0).T)
-    with pytest.warns(bm.CalibrationWarning, match=r"overconfident.*temperature=\d"):
+    with pytest.warns(bm.CalibrationWarning, match=r"overconfident.*temperature, or set it to \d"):
         clf.decide(X)
 
 
@@ -248,13 +249,19 @@ def test_every_method_speaks_of_the_calibrated_prediction(gaps):
 
 
 @pytest.mark.slow
-def test_the_ceiling_of_more_rows_is_the_calibrated_epistemic_loss():
-    X, y = repeated_evidence(40)
-    clf = gaussian("diagonal", draws=250).fit(X, y)
-    assert clf.temperature_ > 2
-    found = clf.value_of_rows(10**9)
-    each = clf.uncertainty(clf.sample(4000)[0])["epistemic_loss"]
-    assert abs(found["ceiling"] - each.mean()) < 4 * np.hypot(found["mcse"], stats.sem(each))
+def test_evidence_that_is_counted_eight_times_does_not_inflate_what_is_left_to_learn():
+    """Once tempered, eight copies of a feature should be like that feature alone."""
+    rng, y = np.random.default_rng(0), np.arange(300) % 2
+    one = (rng.normal(size=300) + y)[:, None]
+    X = one + 0.01 * rng.normal(size=(300, 8))
+    alone, copied = (gaussian("diagonal", True).fit(rows, y) for rows in (one, X))
+    assert copied.temperature_ > 5
+    # Eight errors that the model takes as independent add up to sqrt(8) times one of them.
+    for measure in (
+        lambda clf, rows: clf.uncertainty(rows)["epistemic"].mean(),
+        lambda clf, rows: clf.value_of_rows(100)["ceiling"],
+    ):
+        assert measure(copied, X) < measure(alone, one)
 
 
 def test_prevalence_rests_on_calibrated_held_out_rows():
@@ -328,4 +335,18 @@ def test_duplicated_rows_do_not_fool_the_score():
     new = make((200, 200), 10, gap=0.5, seed=1)[0]
     assert (
         copied.predict_proba(new).max(axis=1).mean() < fooled.predict_proba(new).max(axis=1).mean()
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_narrowed_draws_keep_their_mean(weighted):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (3, 5, 1)) + rng.normal(0, 2, (3, 5, 2000))
+    weight = rng.dirichlet(np.ones(2000), 5) if weighted else softmax(logsumexp(logits, 0), axis=1)
+    found = narrowed(logits, weight if weighted else None, 3.0)
+    before, after = (np.vecdot(softmax(x, axis=0), weight) for x in (logits, found))
+    np.testing.assert_allclose(after, before, atol=1e-4)
+    np.testing.assert_allclose(logsumexp(found, axis=0), logsumexp(logits, axis=0))
+    np.testing.assert_allclose(
+        np.diff(found, axis=0).std(axis=2) * 3, np.diff(logits, axis=0).std(axis=2)
     )

@@ -69,7 +69,7 @@ class Gaussians(Distribution):
     def unit_marginal(self, count: int) -> Any:
         """Return one standard feature whose draws stand for every feature's, if these are many.
 
-        Feature d of class k is then that one, times the root of its scale in `margins`, plus `means`.
+        Feature d of class k is that one, times the root of its scale in `margins`, plus `means`.
         """
         if count * self.means.size * self.n_features <= MOST_VALUES / 8 or self.margins is None:
             return None

@@ -165,5 +165,7 @@ def _sample(
         values = np.stack([getattr(posterior, name) for posterior in kept], axis=2)
         return values.reshape(len(values), sampling.n_draws, *values.shape[3:])
 
-    means, scale = units.restore(by_draw("means"), by_draw("scale"))
-    return ConjugateMixture(prior.shape, means, by_draw("kappa"), by_draw("dof"), scale), variables
+    centres, scale = units.restore(by_draw("means"), by_draw("scale"))
+    return ConjugateMixture(
+        prior.shape, centres, by_draw("kappa"), by_draw("dof"), scale
+    ), variables

@@ -68,7 +68,7 @@ class StudyEngine(Engine):
 
 
 def _run(sampler: Sampler, sampling: Sampling) -> tuple[list[Any], Sequence[Variables]]:
-    """Return draws of the coefficients, the scale and any `icc`, and each step's hyperparameters."""
+    """Return draws of the coefficients, scale and any `icc`, and each step's hyperparameters."""
     study = sampler.study
     # A bound hides more than a gap does, since it hides one whole tail.
     shares = [

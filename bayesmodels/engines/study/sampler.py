@@ -99,7 +99,7 @@ class Sampler:
             self._proposal = Independent(np.vstack(logits[draws // 2 :]))
 
     def draw(self, steps: int) -> None:
-        """Take some steps. Only the last moves the `icc` and any hyperparameters, which are dear."""
+        """Take some steps. The `icc` and hyperparameters are dear, so only the last moves them."""
         for left in reversed(range(steps)):
             self._step(is_last=not left)
 
