@@ -110,7 +110,9 @@ prior = bm.ConjugatePrior(pooling=0, strength=3, mean=0, mean_strength=0.2, cova
 
 
 def fit_first(n: int) -> bm.GaussianClassifier:
-    clf = bm.GaussianClassifier(prior=prior, class_prior="uniform", random_state=SEED)
+    clf = bm.GaussianClassifier(
+        prior=prior, class_prior="uniform", temperature=1, random_state=SEED
+    )
     return clf.partial_fit(X[:n], y[:n], classes=truth.classes_)
 
 

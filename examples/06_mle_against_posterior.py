@@ -82,7 +82,7 @@ y = wine.target.map({0: "first", 1: "second", 2: "third"})
 
 few = y[y != "first"].groupby(y).sample(8, random_state=SEED).index
 shown = X.loc[few, ["alcohol", "hue"]], y[few]
-posterior = bm.GaussianClassifier(prior=reference, random_state=SEED).fit(*shown)
+posterior = bm.GaussianClassifier(prior=reference, temperature=1, random_state=SEED).fit(*shown)
 plots.boundary_fan(posterior, bm.GaussianClassifier(method="mle").fit(*shown), *shown)
 plt.show()
 
@@ -100,8 +100,8 @@ plt.show()
 # %%
 models = {
     "MLE": bm.GaussianClassifier(method="mle"),
-    "averaged": bm.GaussianClassifier(prior=reference),
-    "averaged, with a prior": bm.GaussianClassifier(),
+    "averaged": bm.GaussianClassifier(prior=reference, temperature=1),
+    "averaged, with a prior": bm.GaussianClassifier(temperature=1),
 }
 loss = bm.Loss.zero_one(y.unique()).with_reject(0.15)
 result = bm.compare(X, y, loss, models=models, train_sizes=[20, 40, 140], random_state=SEED)
@@ -129,8 +129,9 @@ plt.show()
 #
 # ## Then add a prior
 #
-# The third model has the default prior, which lets each class borrow from the covariances of the
-# others. That is knowledge, and it buys a second gain. Are the gains real, or the luck of these
+# The third model has the default prior, which lets each class borrow the correlations of the
+# others. Like the second it has `temperature=1`, which turns the library's calibration off.
+# That is knowledge, and it buys a second gain. Are the gains real, or the luck of these
 # splits? We take differences from the averaged model on the same splits, each with its 95%
 # interval.
 
@@ -140,7 +141,7 @@ plt.show()
 
 # %% [markdown]
 # *Figure 4. With 20 wines, the MLE is clearly worse than the averaged model. Adding the default
-# prior gains a little more, until about 40 wines. With 140 the three agree, since the posterior has
+# prior gains more, until about 40 wines. With 140 the three agree, since the posterior has
 # closed in on the MLE.*
 
 # %% [markdown]
@@ -170,7 +171,9 @@ labels = np.repeat([0, 1], 4)
 
 
 def true_risk(method: str, rows: np.ndarray) -> float:
-    clf = bm.GaussianClassifier(method=method, prior=reference, shared_covariance=True)
+    clf = bm.GaussianClassifier(
+        method=method, prior=reference, shared_covariance=True, temperature=1
+    )
     return bm.expected_risk(clf.fit(rows, labels), truth, cheap_reject).value
 
 
@@ -210,20 +213,22 @@ print(found.table[["expected_loss", "loss"]].round(3))
 #
 # `method="posterior_mean"` uses the default prior, but plugs in one estimate and does not average.
 # Compare it with the MLE and with the default model, at 20 wines. How much of the gain does the
-# prior give by itself, and what does averaging add?
+# prior give by itself, and what do averaging and the default's calibration add?
 
 # %% tags=["solution"]
 rivals = {
     "MLE": models["MLE"],
-    "prior alone": bm.GaussianClassifier(method="posterior_mean"),
-    "prior and averaging": bm.GaussianClassifier(),
+    "prior alone": bm.GaussianClassifier(method="posterior_mean", temperature=1),
+    "prior and averaging": bm.GaussianClassifier(temperature=1),
+    "calibrated too": bm.GaussianClassifier(),
 }
 found = bm.compare(X, y, loss, models=rivals, train_sizes=[20], random_state=SEED)
 print(found.table[["expected_loss", "loss"]].round(3))
 
 # %% [markdown] tags=["solution"]
-# The prior alone gives most of the gain, so the two gains overlap. Averaging then barely lowers the
-# loss, but it brings the expected loss nearer to the realised one.
+# The prior alone gives most of the gain, so the two gains overlap. Averaging then lowers the loss a
+# little. The calibration allows for wines that are not quite Gaussian, and closes the gap between
+# the expected loss and the realised one.
 
 # %% [markdown]
 # ## Further reading

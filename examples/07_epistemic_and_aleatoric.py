@@ -29,7 +29,9 @@ prior = bm.ConjugatePrior(pooling=0, strength=3, mean=[1, 0], mean_strength=0.1,
 
 def fit(size: int, seed: int) -> tuple[bm.GaussianClassifier, pd.DataFrame, np.ndarray]:
     X, y = truth.sample(size, random_state=seed)
-    clf = bm.GaussianClassifier(prior=prior, class_prior="uniform", draws=100, random_state=seed)
+    clf = bm.GaussianClassifier(
+        prior=prior, class_prior="uniform", temperature=1, draws=100, random_state=seed
+    )
     return clf.partial_fit(X, y, classes=truth.classes_), X, y
 
 

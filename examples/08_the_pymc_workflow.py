@@ -205,7 +205,9 @@ print(ours[["decision", "expected_loss", "probability_ill"]].head().round(3))
 
 # %%
 belief = {"mean": centre, "mean_strength": kappa, "covariance": 0.04, "strength": a, "pooling": 0}
-one_line = bm.GaussianClassifier(covariance="diagonal", prior=bm.ConjugatePrior(**belief)).fit(X, y)
+one_line = bm.GaussianClassifier(
+    covariance="diagonal", prior=bm.ConjugatePrior(**belief), temperature=1
+).fit(X, y)
 
 exact = bm.to_frame(one_line.decide(X_new, loss))
 gap = (ours["probability_ill"] - exact["probability_ill"]).abs()
@@ -260,7 +262,7 @@ with pm.Model(coords=coords):
     shared = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=SEED, progressbar=False)
 
 library = bm.GaussianClassifier(
-    covariance="diagonal", shared_covariance=True, prior=bm.ConjugatePrior(**belief)
+    covariance="diagonal", shared_covariance=True, prior=bm.ConjugatePrior(**belief), temperature=1
 ).fit(X, y)
 sampled = bm.GaussianClassifier.from_posterior(shared).predict_proba(X_new)
 print(f"They differ by {np.abs(sampled - library.predict_proba(X_new)).max():.3f} at most.")

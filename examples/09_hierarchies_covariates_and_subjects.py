@@ -125,8 +125,8 @@ print(score(studies))
 # ten. The last column is the share of fits in which the sampler warned. Do not report such a fit in
 # a real study, but follow the warning's advice.
 #
-# `HierarchicalPrior()` is a ready-made hierarchy for any number of features, which pools the
-# classes' correlations and means as well.
+# The default prior is a ready-made hierarchy for any number of features, which pools the
+# classes' correlations as well.
 #
 # ## A covariate
 #

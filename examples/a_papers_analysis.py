@@ -39,11 +39,9 @@ print(clf.check(X, y)[["value", "p_value", "ok", "where"]].round(3))
 #
 # ## In how many ways do the groups differ?
 #
-# We report the classical tests. With seven features, the posterior of a canonical correlation or a
-# distance runs high, and the library warns of that. We use neither, and so hide those warnings.
+# We report the classical tests.
 
 # %%
-warnings.filterwarnings("ignore", "The posterior.* probably too (high|long)")
 variates = clf.canonical()
 print(variates[["correlation", "wilks_lambda", "f_value", "p_value"]].to_pandas().round(3))
 

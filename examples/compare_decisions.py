@@ -6,7 +6,7 @@
 # to a specialist costs 0.5. The costs are illustrative. The biopsies are from the Wisconsin table
 # that comes with scikit-learn, whose other 540 rows will judge the rule.
 #
-# We fit the same two Gaussian classes twice in PyMC: by maximum likelihood (MLE), and as a full
+# We fit the same two Gaussian classes twice: by maximum likelihood (MLE), and as a full
 # posterior. Which should the clinic use, and why?
 
 # %%
@@ -32,24 +32,20 @@ loss = loss.with_reject(0.5, name="refer")
 # %% [markdown]
 # ## What do 29 rows say of the classes?
 #
-# The measurements are positive and skewed, so we model their logs. The posterior has the
-# hierarchical prior, which learns how alike the two classes are. Before we read its results, we
-# check that the sampler worked.
+# The measurements are positive and skewed, so we model their logs. PyMC's model gives the
+# MLE. The posterior is the default model, whose prior learns how alike the two classes are.
 
 # %%
 mle = bm.GaussianClassifier(method="mle", engine="pymc", warp="log").fit(X_train, y_train)
-# The default 1,000 draws for each chain would be too few to judge the most outlying patient.
-posterior = bm.GaussianClassifier(
-    prior=bm.HierarchicalPrior(), warp="log", draws=4_000, random_state=0
-).fit(X_train, y_train)
-print(f"The checks of the sampler:\n{posterior.diagnose()[['value', 'ok']]}")
+posterior = bm.GaussianClassifier(warp="log", random_state=0).fit(X_train, y_train)
+print(posterior)
 
 variances = posterior.summary().loc["variance", ["mle", "unbiased", "mean", "hdi_low", "hdi_high"]]
 print(f"\nThe variances of the logs:\n{variances}")
 
 # %% [markdown]
-# Every check passes. The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). But
-# that correction is small beside the posterior's 94% interval, whose upper end is three to seven
+# The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). But
+# that correction is small beside the posterior's 94% interval, whose upper end is four to ten
 # times its lower. The MLE will act as if there were no such doubt.
 #
 # ## Where do the two act differently?
@@ -75,8 +71,8 @@ print(shown.round(3))
 
 # %% [markdown]
 # The MLE warns that it is overconfident, and the tables bear that out. It discharges 19 ill
-# patients, some of them with a probability of illness below 2%. The posterior discharges about 3,
-# at the price of many more referrals. In the patients shown, over a third of its doubt is
+# patients, some of them with a probability of illness below 2%. The posterior discharges 2,
+# at the price of many more referrals. In the patients shown, a third or more of its doubt is
 # *epistemic*, which means that it comes from having few rows. The rest is *aleatoric*, and is the
 # overlap of the classes.
 
@@ -105,16 +101,17 @@ figure.savefig("figures/compare_decisions.png", dpi=150)
 # ## Is it the prior or the averaging?
 #
 # One training set can mislead, so we now use 25 of them. The posterior also differs from the MLE in
-# two ways at once: it has a prior, and it averages over the parameters. To tell those apart, we add
-# a model with each alone.
+# three ways at once: it has a prior, it averages over the parameters, and it calibrates its
+# probabilities on held-out rows. To tell those apart, we add them in turn.
 
 # %%
-hierarchy = {"prior": bm.HierarchicalPrior(), "warp": "log", "random_state": 0}
+plain = {"warp": "log", "temperature": 1}
 models = {
     "MLE": bm.GaussianClassifier(method="mle", warp="log"),  # the same answer, in closed form
-    "averaging alone": bm.GaussianClassifier(prior=bm.ReferencePrior(), warp="log"),
-    "prior alone": bm.GaussianClassifier(method="posterior_mean", **hierarchy),
-    "both": bm.GaussianClassifier(**hierarchy),
+    "averaging alone": bm.GaussianClassifier(prior=bm.ReferencePrior(), **plain),
+    "prior alone": bm.GaussianClassifier(method="posterior_mean", **plain),
+    "both": bm.GaussianClassifier(**plain),
+    "calibrated too": bm.GaussianClassifier(warp="log"),
 }
 comparison = bm.compare(X, y, loss, models=models, train_sizes=[29], random_state=0)
 scores = comparison.table.droplevel("train_size")
@@ -125,17 +122,17 @@ print(gains[["difference", "low", "high"]].round(2))
 
 # %% [markdown]
 # Either the prior or the averaging gives most of the gain by itself, and the two together give a
-# little more. The size of the gain is uncertain, and its intervals reach to about zero, because the
-# MLE's loss varies so much from one training set to the next. What is beyond doubt is that the MLE
-# expects only half of what it loses. [A larger
-# run](../docs/performance.md#the-prior-or-the-averaging) with the default prior tells the same
-# story.
+# little more. These logs are nearly Gaussian, but 29 rows cannot prove that, so the calibration
+# stays cautious: it leaves the loss as it is, and raises the expected loss. The size of the gain is
+# uncertain, because the MLE's loss varies so much from one training set to the next. What is beyond
+# doubt is that the MLE expects only half of what it loses. [A larger
+# run](../docs/performance.md#the-prior-or-the-averaging) tells the same story.
 #
 # ## Conclusion
 
 # %%
 print("\nFor each patient, over the 25 training sets:")
-for name, model in {"The MLE": "MLE", "The posterior": "both"}.items():
+for name, model in {"The MLE": "MLE", "The posterior": "calibrated too"}.items():
     expected, realised = scores.loc[model, ["expected_loss", "loss"]]
     print(f"{name} promises a loss of {expected:.2f}, and delivers {realised:.2f}.")
 print("Referring everyone would cost 0.50.")

@@ -27,11 +27,11 @@ loss = bm.Loss(  # illustrative costs, not clinical ones
 
 # %% [markdown]
 # `categorical="auto"` takes the 0/1 findings as categories, and `warp="auto"` mends the skew. The
-# gaps need no argument. The temperature allows for findings that repeat each other's evidence.
+# gaps need no argument. The calibration allows for findings that repeat each other's evidence.
 
 # %%
 X_train, X_new, y_train, y_new = train_test_split(X, y, test_size=6, stratify=y, random_state=0)
-clf = bm.GaussianClassifier(categorical="auto", warp="auto", temperature="auto", random_state=0)
+clf = bm.GaussianClassifier(categorical="auto", warp="auto", random_state=0)
 print(f"\n{clf.fit(X_train, y_train)}")
 
 decisions = bm.to_frame(clf.decide(X_new, loss))[["decision", "probability_dies"]]
@@ -40,10 +40,13 @@ print("\nNew patients, and the chance that each decision is the best:")
 print(X_new[["ascites", "bili", "copper"]].join([decisions, doubt]).assign(truth=y_new))
 
 # %% [markdown]
-# Does it pay? We cross-validate it beside the same model without the warps or the temperature.
+# Does it pay? We cross-validate it beside the same model without the warps or the calibration.
 
 # %%
-models = {"plain": bm.GaussianClassifier(categorical="auto", random_state=0), "as fitted": clf}
+models = {
+    "plain": bm.GaussianClassifier(categorical="auto", temperature=1, random_state=0),
+    "as fitted": clf,
+}
 comparison = bm.compare(
     X, y, loss, models=models, cv=StratifiedKFold(5, shuffle=True, random_state=0)
 )
@@ -56,5 +59,5 @@ plt.show()
 # *Figure 1. If the costs are in doubt, read off the net benefit at the probability at which you
 # would refer. The costs above put that at one in seven.*
 #
-# At these costs the two models lose the same. But the plain one expects to lose less than it does,
-# and its log loss is higher, so its probabilities are the less trustworthy.
+# The plain model loses more, and twice what it expects. With the warps and the calibration, the
+# loss is lower, and no more than the model expects.

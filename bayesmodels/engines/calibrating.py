@@ -21,6 +21,7 @@ from bayesmodels.numerics.arrays import Array
 # Pooling and shrinkage: from each class's own covariance, by one for all, towards a diagonal one.
 _FORMS = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (1.0, 0.3))
 _TAILS = (0.0, 0.1)  # at most 10 degrees of freedom; fewer would make every far case doubtful
+_MOST_DRAWS = 2_000  # to reweight
 
 Forms: TypeAlias = Sequence[tuple[float, float]]
 
@@ -56,7 +57,7 @@ def choose_calibration(
     if model and not likelihood.family.student_t and likelihood.regression is None:
         held = cross_validated(model, categories, method, forms, tails)
     else:
-        draws = posterior.draw(sampling.n_draws, sampling.seed)
+        draws = posterior.draw(sampling.n_draws, sampling.seed).thinned(_MOST_DRAWS)
         if likelihood.regression is None:
             held = held_out.by_reweighting(likelihood, draws, categories)
         else:

@@ -196,6 +196,18 @@ class Draws(NamedTuple):
         parameters = draw(count, seed)
         return cls(weights.draws(count, seeded(seed, "weights")), parameters)
 
+    def thinned(self, most: int) -> Self:
+        """Keep at most so many draws, evenly spaced."""
+        kept = slice(None, None, -(-len(self.weight) // most))
+        weight, own, effects = self
+        nu = None if own.nu is None else own.nu[kept]
+        if effects is not None:
+            effects = Effects(
+                effects.slope[kept], None if effects.icc is None else effects.icc[kept]
+            )
+        parameters = ParameterDraws(own.shape, own.mean[kept], own.covariance[kept], nu)
+        return type(self)(weight[kept], parameters, effects)
+
     def marginal_variables(self) -> Variables:
         """Return `weight`, `mu`, `variance` and any `nu` or effects: all that a summary reports."""
         weight, parameters, effects = self
