@@ -70,7 +70,9 @@ def draw(X: pd.DataFrame, y: pd.Series, means: pd.DataFrame) -> None:
     bars = means[["expected", "realised"]].rename(index=lambda name: name.replace(" ", "\n"))
     bars.plot.bar(ax=axes[2], rot=0, color=["#BBBBBB", "#222222"], xlabel="", width=0.7)
     axes[2].set(title=f"over {TRAINING_SETS} training sets", ylabel="mean loss on new patients")
-    axes[2].legend(frameon=False)
+    axes[2].margins(y=0.15)
+    axes[2].tick_params(axis="x", labelsize="small")
+    axes[2].legend(frameon=False, ncols=2, loc="upper center")
     figure.savefig(PICTURE, dpi=110)
 
 

@@ -130,9 +130,9 @@ plt.show()
 # ## Then add a prior
 #
 # The third model has the default prior, which lets each class borrow the correlations of the
-# others. Like the second it has `temperature=1`, which turns the library's calibration off.
-# That is knowledge, and it buys a second gain. Are the gains real, or the luck of these
-# splits? We take differences from the averaged model on the same splits, each with its 95%
+# others. That is knowledge, and it buys a second gain. Like the second model it has
+# `temperature=1`, which turns the library's calibration off. Are the gains real, or the luck of
+# these splits? We take differences from the averaged model on the same splits, each with its 95%
 # interval.
 
 # %%

@@ -24,7 +24,6 @@ BLOCK = re.compile(
     r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?",
     re.DOTALL,
 )
-COMPILING = {"README.md", "pymc.md"}
 
 
 def words(text):
@@ -34,7 +33,7 @@ def words(text):
 def pages_with_code():
     for page in PAGES:
         if "```python" in page.read_text():
-            marks = [pytest.mark.compiles("docs")] * (page.name in COMPILING)
+            marks = [pytest.mark.compiles("docs")] * (page.name == "pymc.md")
             yield pytest.param(page, id=page.name, marks=marks)
 
 

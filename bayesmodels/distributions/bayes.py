@@ -197,7 +197,7 @@ class BayesTheorem:
             joined, importance = allocate(softmax(self._logits(logs), axis=0).T, plan.n_draws)
             if (relevance := pattern.densities.log_relevance(cases, noise)) is not None:
                 own = np.take_along_axis(relevance, joined[None], axis=0)[0]
-                importance *= np.exp(np.maximum(own, LOG_NOTHING / 2))
+                importance = _reweighted(importance, joined, own)
         drawn = pattern.densities.log_joint_draws(cases, noise, offset, joined)
         if self.narrowing != 1 and not plan.integrated:
             drawn = narrowed(drawn, importance, self.narrowing)
@@ -207,6 +207,14 @@ class BayesTheorem:
         """With no feature observed, only the class weights are left."""
         logs = safe_log(self.weights.draws(n_draws, seeded(seed, "weights"))).T[:, None]
         return lambda rows: (logs.repeat(len(self.values[rows]), axis=1), None)
+
+
+def _reweighted(weights: Array, classes: Array, log_factors: Array) -> Array:
+    """Multiply the draws' weights (n, S) by factors, and keep each case's total for each class."""
+    cells = classes + (int(classes.max()) + 1) * np.arange(len(classes))[:, None]
+    moved = weights * np.exp(np.maximum(log_factors, LOG_NOTHING / 2))
+    before, after = (np.bincount(cells.ravel(), x.ravel())[cells] for x in (weights, moved))
+    return moved / after * before
 
 
 def narrowed(logits: Array, weight: Array | None, temperature: float) -> Array:

@@ -226,6 +226,7 @@ def test_calibration_changes_no_parameter():
 
 
 @pytest.mark.parametrize("gaps", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:1 of 5 cases rest on fewer")  # with gaps, one lies far out
 def test_every_method_speaks_of_the_calibrated_prediction(gaps):
     X, y = load_breast_cancer(return_X_y=True)
     X, y, cases = X[:120, :6].copy(), y[:120], X[120:, :6]
@@ -242,9 +243,7 @@ def test_every_method_speaks_of_the_calibrated_prediction(gaps):
     np.testing.assert_allclose(expit(reasons["log_odds"]), probability[:, 1])
     # A mean is the integral of the quantiles, each of which is an end of some interval.
     predictive = clf.predictive(cases)
-    ends = [
-        predictive.interval(prob).to_array().mean("variable") for prob in np.arange(0.02, 1, 0.04)
-    ]
+    ends = [sum(predictive.interval(prob).values()) / 2 for prob in np.arange(0.02, 1, 0.04)]
     np.testing.assert_allclose(np.mean(ends, axis=0), probability, atol=4 * 0.5 / np.sqrt(1000))
 
 
@@ -300,9 +299,7 @@ def test_the_draws_of_a_calibrated_histogram_average_to_its_probabilities():
     clf = bm.DensityClassifier(bm.HistogramDensity(bin_width=0.3), random_state=0).fit(X[:, :1], y)
     cases = np.linspace(4.4, 7.8, 9)[:, None]
     predictive = clf.predictive(cases)
-    ends = [
-        predictive.interval(prob).to_array().mean("variable") for prob in np.arange(0.02, 1, 0.04)
-    ]
+    ends = [sum(predictive.interval(prob).values()) / 2 for prob in np.arange(0.02, 1, 0.04)]
     np.testing.assert_allclose(
         np.mean(ends, axis=0), clf.predict_proba(cases), atol=4 * 0.5 / np.sqrt(500)
     )

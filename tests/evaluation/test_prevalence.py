@@ -95,6 +95,7 @@ def test_scoring_a_model_at_another_prevalence_than_its_own_warns():
 
 
 @pytest.mark.parametrize("route", ["gaussian", "draws", "stack", "held out"])
+@pytest.mark.filterwarnings("ignore:. of 5,000 cases rest on fewer")  # the farthest, by 300 draws
 @pytest.mark.slow
 def test_the_intervals_cover_although_the_batch_dwarfs_the_training_set(route):
     rng, covered, widths = np.random.default_rng(0), 0, []

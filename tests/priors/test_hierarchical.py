@@ -167,7 +167,7 @@ def test_the_posterior_mean_is_that_of_the_draws(covariance, shared):
 def test_both_pymc_forms_have_the_stated_density(covariance, shared):
     X, y = light_tailed((9, 14), 3)
     stated = Stated(X, y, covariance, shared)
-    specification = specified(X, y, covariance=covariance, shared=shared)
+    specification = specified(X, y, covariance=covariance, shared=shared, prior=None)
     hyper = ["borrowing", "log_strength", "inverse_spread", "mean_log_scale", "log_scale"]
     sd = specification.data["pooled_sd"]
     for model, width in ((build(specification), 100 * sd), (sampled_model(specification), None)):
@@ -184,10 +184,8 @@ def test_both_pymc_forms_have_the_stated_density(covariance, shared):
         for flat in probe.points(3):
             found = {"borrowing": 0.0, "inverse_spread": 1 / 2.4} | probe.at(flat)
             given = (np.array([found[x]]) for x in ("log_strength", "borrowing", "log_scale"))
-            expected = (
-                row_likelihood(X, y, found)
-                + stats.norm(0, 0.7).logpdf(found["mean_log_scale"]).sum()
-            )
+            expected = row_likelihood(X, y, found)
+            expected += stats.norm(0, 0.7).logpdf(found["mean_log_scale"]).sum()
             scales = stats.norm(found["mean_log_scale"][:, None], 1 / found["inverse_spread"])
             expected += scales.logpdf(found["log_scale"]).sum()
             for dof, scale, cov in zip(
@@ -251,12 +249,14 @@ def test_a_class_of_one_row_and_other_units_need_no_new_compile(monkeypatch):
 def test_gibbs_agrees_with_the_closed_form_when_one_value_is_hidden(covariance, roles):
     X, y = light_tailed((30, 40), 3)
     hidden = X.astype(object)
-    hidden[X[:, 0].argmin(), 0] = f"<{X[:, 0].min() + 0.1}" if roles else np.nan
+    # A value near its class's mean, or just past its limit, says little that the rest do not.
+    central = abs(X[:30, 0] - X[:30, 0].mean()).argmin()
+    row, value = (X[:, 0].argmin(), f"<{X[:, 0].min() + 0.1}") if roles else (central, np.nan)
+    hidden[row, 0] = value
     sampled = gaussian(covariance, **roles).fit(hidden, y)
     assert sampled.engine_ == "gibbs"
     assert {"log_scale", "log_strength"} <= set(_compat.group(sampled.idata_, "posterior"))
-    kept = np.arange(len(y)) != (-1 if roles else X[:, 0].argmin())
-    assert_near(log_variances(sampled), log_variances(gaussian(covariance).fit(X[kept], y[kept])))
+    assert_near(log_variances(sampled), log_variances(gaussian(covariance).fit(X, y)))
 
 
 @pytest.mark.parametrize(

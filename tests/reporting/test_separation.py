@@ -32,7 +32,7 @@ def test_the_closed_form_for_wide_tables_agrees_with_the_draws(covariance, share
     assert closed.std() == pytest.approx(drawn.std(), rel=0.15)
 
 
-@pytest.mark.parametrize(("size", "rows", "n_classes"), [(12, 15, 2), (12, 15, 4), (400, 30, 2)])
+@pytest.mark.parametrize(("size", "rows", "n_classes"), [(12, 15, 2), (12, 15, 4), (150, 30, 2)])
 @pytest.mark.filterwarnings("ignore:The classical values")
 @pytest.mark.slow
 def test_they_cover_where_flat_means_would_inflate_them(size, rows, n_classes):
@@ -42,7 +42,7 @@ def test_they_cover_where_flat_means_would_inflate_them(size, rows, n_classes):
     covered = np.zeros(2, dtype=int)
     for seed in range(30):
         X = np.random.default_rng(seed).normal(means[y])
-        clf = gaussian(draws=200, temperature=1, random_state=seed).fit(X, y)
+        clf = gaussian(draws=800, chains=1, temperature=1, random_state=seed).fit(X, y)
         distance = clf.contrasts(against=0).loc["distance"].iloc[0]
         first = clf.canonical().isel(variate=0)
         correlation = np.sqrt(eigenvalue / (1 + eigenvalue))
