@@ -5,9 +5,10 @@ Each repeat of a design draws new training rows, and in most designs new true pa
 - gaussian: classes with random correlations and units, or with the moments of a real table.
 - lone: six features, of which one is 2.5 times as wide in one class.
 - wide: more features than rows, or nearly.
+- spectra: neighbouring features correlate, and the classes differ in all of them or in one.
 - real: a real table is the population, and 25 rows a class are drawn from it with replacement.
 
-    python benchmarks/coverage.py [--only gaussian lone wide real] [--held-out] [--repeats 60]
+    python benchmarks/coverage.py [--only gaussian lone ...] [--held-out] [--repeats 60]
 
 With --held-out the seeds and the real tables are those that were not used in development.
 """
@@ -86,6 +87,15 @@ def factors(size: int, count: int, rng: np.random.Generator, distance: float = 2
     return spaced(common * sd[:, None] * sd[..., None], distance, rng)
 
 
+def spectrum(size: int, shift: str, rng: np.random.Generator) -> World:
+    """Return two classes, 3 apart, whose neighbouring features correlate as a spectrum's do."""
+    at = np.arange(size)
+    covariance = rng.uniform(0.5, 0.9) ** abs(at[:, None] - at)
+    step = {"all": np.ones(size), "one": at == rng.integers(size)}[shift]
+    step = 3 * step / np.sqrt(step @ np.linalg.solve(covariance, step))
+    return World(np.array([0 * step, step]), np.array([covariance] * 2))
+
+
 def lone(rng: np.random.Generator) -> World:
     sd = np.ones((2, 6))
     sd[1, 0] = 2.5
@@ -137,6 +147,13 @@ def designs(held_out: bool) -> dict[str, dict[str, Design]]:
         "gaussian": gaussian,
         "lone": {f"{n} and {n}": Design(lone, (n,)) for n in (10, 25, 60)},
         "wide": wide,
+        "spectra": {
+            f"{size} features, {shift} shifted, {n} and {n}": Design(
+                partial(spectrum, size, shift), (n,)
+            )
+            for size, n in ((10, 15), (40, 15), (100, 15), (100, 100))
+            for shift in ("all", "one")
+        },
         "real": {name: Design(partial(fixed, world), (25,)) for name, world in worlds.items()},
     }
 
@@ -223,7 +240,8 @@ def report(runs: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=["gaussian", "lone", "wide", "real"])
+    kinds = ["gaussian", "lone", "wide", "spectra", "real"]
+    parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--repeats", type=int, default=60)
     given = parser.parse_args()

@@ -177,12 +177,11 @@ class ScalePrior(NamedTuple):
 
 
 class ClosedForm(ABC):
-    """A likelihood under a conjugate family. `pooling` is the one that was stated, or else 0."""
+    """A likelihood under a conjugate family."""
 
-    def __init__(self, likelihood: Likelihood, family: ConjugateFamily, pooling: float) -> None:
+    def __init__(self, likelihood: Likelihood, family: ConjugateFamily) -> None:
         self.likelihood = likelihood
         self.family = family
-        self.pooling = pooling
 
     @property
     @abstractmethod
@@ -193,11 +192,6 @@ class ClosedForm(ABC):
     @abstractmethod
     def posterior(self) -> Gaussians:
         """The posterior. If the likelihood `needs_rows`, it is only that of their stand-ins."""
-
-    @property
-    def dof(self) -> Array:
-        """The posterior's, (G,), at typical values of any hyperparameters."""
-        return np.asarray(self.posterior.conjugate.dof)
 
     @abstractmethod
     def refitted(self, statistics: ClassStatistics) -> Conjugate:
@@ -224,7 +218,7 @@ class StatedForm(ClosedForm):
     def __init__(
         self, likelihood: Likelihood, family: ConjugateFamily, pooling: float, strength: float
     ) -> None:
-        super().__init__(likelihood, family, pooling)
+        super().__init__(likelihood, family)
         self.settings = pooling, strength
 
     @cached_property

@@ -221,7 +221,7 @@ class HierarchicalForm(ClosedForm):
     """A likelihood under a `Hierarchy`."""
 
     def __init__(self, likelihood: Likelihood, hierarchy: Hierarchy) -> None:
-        super().__init__(likelihood, hierarchy.family, hierarchy.pooling or 0.0)
+        super().__init__(likelihood, hierarchy.family)
         self.hierarchy = hierarchy
 
     @cached_property
@@ -232,11 +232,6 @@ class HierarchicalForm(ClosedForm):
     @cached_property
     def posterior(self) -> HierarchicalPosterior:
         return HierarchicalPosterior(self.hierarchy.predictive(self._typical), self.hierarchy)
-
-    @property
-    def dof(self) -> Array:
-        solved = self.hierarchy.hyperposterior
-        return solved.prior_at(self._typical)[0][:, 0] + solved.rows.dof - 1
 
     def refitted(self, statistics: ClassStatistics) -> Conjugate:
         family = self.family.for_rows(statistics)

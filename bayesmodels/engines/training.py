@@ -92,8 +92,8 @@ class Training:
             return None
         return (
             f"Leave-one-out finds this fit overconfident, by {tempering.gain_per_row:.2g} nats a "
-            "case. Use method='posterior' and the default temperature, or set it to "
-            f"{tempering.temperature:.2g}."
+            "case. Use method='posterior' and the default temperature, or set "
+            f"temperature={tempering.temperature:.1f}."
         )
 
     @cached_property

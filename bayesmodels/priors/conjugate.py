@@ -39,7 +39,8 @@ class ClosedFormPrior(Prior):
         return 0.9 if self.learns_scales else None
 
     def constants(self, basis: Basis) -> dict[str, Any]:
-        learned = vars(HierarchyConstants(basis)) if self.learns_scales else {}
+        has_scales = self.learns_scales and basis.model.likelihood.used.any()
+        learned = vars(HierarchyConstants(basis)) if has_scales else {}
         return vars(BartlettPrior(basis)) | learned
 
     def declare(self, context: Context) -> Parameters:

@@ -8,7 +8,6 @@ References
 ----------
 Stein (1959), "An example of wide discrepancy between fiducial and confidence intervals".
 Bernardo (1979), "Reference posterior distributions for Bayesian inference", section 5.3.
-Craven and Wahba (1979), "Smoothing noisy data with spline functions".
 """
 
 from typing import NamedTuple, Self
@@ -16,13 +15,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import gammaln
 
-from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.conjugate.hierarchical import MOST_FEATURES
-from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.engines.training import Training
 from bayesmodels.numerics.arrays import EPSILON, Array, seeded, softmax
-from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.reporting.ridge import RidgeMetric
 
 _NODES = 64
 _PAST_DOUBT = 1e9  # a noncentrality whose noise is too small to show, and whose log gammas round
@@ -48,27 +46,68 @@ def squared_distances(
     array of shape (S, min(Q, D)), with the longest first.
     """
     rng = seeded(fit.seed, "distances")
-    size = fit.densities.n_features
-    if draws is None or (size > MOST_FEATURES and fit.require_training().exact_posterior):
-        seen = _Seen.of_closed_form(fit, design, shares, rng)
+    training = fit.require_training()
+    shrunk = training.prior.learns_scales or fit.densities.n_features > MOST_FEATURES
+    if draws is None or (shrunk and training.exact_posterior):
+        seen = _Seen.of_closed_form(training, design, shares, fit.n_draws, rng)
     else:
         seen = _Seen.of_draws(draws, design, shares)
     # Each axis was picked to look long, from among those that the longer ones left.
-    dof = size + len(design) - 1 - 2 * np.arange(seen.squares.shape[1])
-    pairs = zip(seen.squares.T / seen.noise, dof.tolist(), strict=True)
-    lengths = np.column_stack([noncentralities(*pair, rng) for pair in pairs]) * seen.noise
-    return -np.sort(-lengths, axis=1)
+    dof = seen.size + len(design) - 1 - 2 * np.arange(seen.squares.shape[1])
+    lengths = [seen.lengths(at, max(x, 1), rng) for at, x in enumerate(dof.tolist())]
+    return -np.sort(-np.column_stack(lengths), axis=1)
+
+
+class _Whitening(NamedTuple):
+    """What held-out rows say of a metric that only roughly whitens them.
+
+    `unevenness` and `ridge_share` are a `RidgeMetric`'s. `variances` (C,) are the rows' along the
+    canonical axes, over their mean variance, and have these `dof`.
+    """
+
+    unevenness: float = 1.0
+    ridge_share: float = 0.0
+    variances: Array | None = None
+    dof: float = 1.0
+
+    def stretches(self, axis: int, signal: Array, rng: np.random.Generator) -> Array:
+        """Draw the factor by which the metric stretches a true contrast's squared length, (S,).
+
+        The rows' whitened variances have a spread that `unevenness` measures, and the contrast may
+        lie where they are large or small. The variance along the estimated axis tells which, as far
+        as that axis is `signal` (S,) and not noise. It is the stretch times 1 if the contrast lies
+        among equal variances, or times `unevenness` if it is spread over all.
+        """
+        if self.variances is None:
+            return np.ones(1)
+        log_spread = self.ridge_share * np.log(self.unevenness)
+        scores, gathered = (x.ravel() for x in np.meshgrid(np.linspace(-4, 4, 33), [0, 0.5, 1]))
+        logs = scores * np.sqrt(2 * log_spread)  # twice, since a contrast need not be typical
+        expected = self.unevenness * (1 + np.expm1(logs - gathered * log_spread) * signal[:, None])
+        misfit = scores**2 + self.dof * (np.log(expected) + self.variances[axis] / expected)
+        return np.exp(logs[_pick(-misfit / 2, rng)])
 
 
 class _Seen(NamedTuple):
     """The estimated contrasts' `squares` (S, C) under each draw of the covariance.
 
     Each is over the draw's variance along one fixed axis. Whitened by every draw instead, they
-    would gain the noise of the other axes. `noise` is a contrast's variance over a row's.
+    would gain the noise of the other axes. `noise` is a contrast's variance over a row's, in each
+    of `size` dimensions.
     """
 
     squares: Array
     noise: float
+    size: int
+    whitening: _Whitening = _Whitening()
+
+    def lengths(self, axis: int, dof: int, rng: np.random.Generator) -> Array:
+        """Draw the true squared length along one axis, (S,)."""
+        # Satterthwaite: uneven noise is like larger noise in fewer dimensions.
+        factor = self.whitening.unevenness**self.whitening.ridge_share
+        noise = self.noise * factor
+        found = noise * noncentralities(self.squares[:, axis] / noise, dof / factor, rng)
+        return found / self.whitening.stretches(axis, found / (found + self.noise * dof), rng)
 
     @classmethod
     def of_draws(cls, draws: ParameterDraws, design: Array, shares: Array) -> Self:
@@ -83,61 +122,60 @@ class _Seen(NamedTuple):
         variances = (axes * matrices.apply(white, axes)).sum(axis=1)
         errors = matrices.apply(whitener, (design @ (draws.mean - draws.means)).mT)
         noise = (errors**2).sum(axis=1).mean(axis=1) / matrices.diagonal(white).sum(axis=1)
-        return cls(lengths**2 / variances, float(noise.mean()))
+        return cls(lengths**2 / variances, float(noise.mean()), draws.mean.shape[-1])
 
     @classmethod
     def of_closed_form(
-        cls, fit: GaussianFit, design: Array, shares: Array, rng: np.random.Generator
+        cls, training: Training, design: Array, shares: Array, count: int, rng: np.random.Generator
     ) -> Self:
         """Take the variance along an axis as inverse chi-squared, with Satterthwaite's dof."""
-        training = fit.require_training()
         assert training.exact_posterior is not None
-        assert training.closed_form is not None
         whole, margins = training.exact_posterior.conjugate, training.exact_posterior.margins
         weights = np.ones(1) if whole.shared else shares
         loads = weights / (whole.dof if whole.shape.one_block else np.maximum(whole.dof - 2, 1))
-        pooled = whole.mixed(loads[None], np.ones(1))
-        contrasts = pooled.about_first_mean(whole.means) @ design.T
-        squares = np.linalg.svd(contrasts, compute_uv=False)[: whole.n_features] ** 2
+        sd = np.sqrt(whole.mixed(loads[None], np.ones(1)).metric_diagonal[0])
+        contrasts = design @ (whole.means - whole.means[0]) / sd
         noise = (design**2).mean(axis=0) / whole.kappa
-        if whole.shape.order(whole.n_features) > MOST_FEATURES:
-            squares /= _noise_level(training.closed_form, pooled, weights, noise)
-        # An axis that rests on a few features also has the uncertainty of their own variances.
-        by_feature = ((design @ (whole.means - whole.means[0])) ** 2).sum(axis=0)
-        by_feature /= pooled.metric_diagonal[0]
+        # An axis that rests on a few features has the uncertainty of their own variances.
+        by_feature = (contrasts**2).sum(axis=0)
         concentration = (by_feature**2).sum() / max(by_feature.sum() ** 2, EPSILON)
-        common = whole.shape.one_block * (1 - concentration)
-        dof = 1 / (weights**2 @ (common / whole.dof + concentration / margins.dof))
-        return cls(squares * rng.chisquare(dof, (fit.n_draws, len(squares))) / dof, noise.sum())
+        statistics = training.likelihood.statistics
+        pooling = (statistics.count - 1 if whole.shared else shares) * (statistics.count >= 2)
+        if whole.shape.correlated and (pooling @ statistics.squares).any():
+            metric = RidgeMetric.of(statistics, sd, pooling)
+            seen, dof = cls._in(metric, contrasts, noise, concentration, training.likelihood.worth)
+        else:
+            seen = cls(np.linalg.svd(contrasts, compute_uv=False) ** 2, noise.sum(), len(sd))
+            common = whole.shape.one_block * (1 - concentration)
+            dof = 1 / (weights**2 @ (common / whole.dof + concentration / margins.dof))
+        factors = rng.chisquare(dof, (count, len(seen.squares))) / dof
+        return seen._replace(squares=seen.squares * factors)
+
+    @classmethod
+    def _in(
+        cls, metric: RidgeMetric, contrasts: Array, noise: Array, concentration: float, worth: float
+    ) -> tuple[Self, Array]:
+        """Return the squares (C,) in a ridge metric, with the dof of the variance along each axis.
+
+        The posterior's own metric would do if the prior had shrunk it evenly. But it understates
+        the variance along the strongest components, where real classes often differ.
+        """
+        squares, variances, from_rows = metric.canonical_axes(contrasts)
+        level = metric.levels.sum()
+        pooled_dof = 1 / (metric.shares**2 / metric.dof).sum()
+        whitening = _Whitening(
+            metric.unevenness, metric.ridge_share, variances / level, worth * pooled_dof
+        )
+        dof = whitening.dof * (1 - metric.leverage @ metric.shares)
+        dof /= from_rows**2 + (1 - from_rows**2) * concentration
+        # The noise is that of the classes whose means are the least exact.
+        own = np.average(metric.levels / metric.shares, weights=noise[metric.classes] + EPSILON)
+        # The rows set the metric's diagonal too, which flatters them by as much again as this.
+        squares /= level * (1 + 2 * metric.ridge_share / metric.dof.sum())
+        return cls(squares, noise.sum() * own / level, metric.size, whitening), dof
 
 
-def _noise_level(model: ClosedForm, pooled: Conjugate, shares: Array, weights: Array) -> float:
-    """Return a new row's mean squared distance for each feature, with classes of these `weights`.
-
-    The model says 1, but among so many features a small error would swamp any distance. So it is
-    measured, by generalised cross-validation (Craven and Wahba, 1979): rows whose mean squared
-    distance is d, and which have the load c in the metric, would lie at d / (1 - c d) if left out.
-    `pooled` is the mean of the classes' predictive spreads, under the `shares` (G,).
-    """
-    statistics = model.family.statistics
-    if statistics.factors is None:
-        traces = (DENSE.precision(pooled.whitener) * statistics.scatter).sum(axis=(1, 2))
-    else:
-        rows, owners = statistics.factors
-        lengths = (pooled.about_first_mean(pooled.means[0] + rows) ** 2).sum(axis=0)
-        traces = np.bincount(owners, lengths, len(statistics.count))
-    dof = statistics.count - 1
-    if not (weights := weights * (dof > 0)).any():
-        return 1.0
-    inside = traces / np.where(dof > 0, dof, np.inf)
-    loads = shares / model.dof
-    own = model.family.worth * (loads + model.pooling * (loads.sum() - loads))
-    outside = np.average(inside / np.maximum(1 - own * inside, EPSILON), weights=weights)
-    # The rows set the metric's diagonal too, which flatters them by as much again as this.
-    return float(outside * (1 + 2 / dof.sum()) / pooled.n_features)
-
-
-def noncentralities(seen: Array, dof: int, rng: np.random.Generator) -> Array:
+def noncentralities(seen: Array, dof: float, rng: np.random.Generator) -> Array:
     """Draw L given each of `seen` (S,) ~ noncentral chi-squared(dof, L), with sqrt(L) flat.
 
     That is chi-squared(dof + 2 J), for J ~ Poisson(L / 2). So L given J is chi-squared(2 J + 1),
@@ -151,7 +189,11 @@ def noncentralities(seen: Array, dof: int, rng: np.random.Generator) -> Array:
     step = np.ceil(2 * reach / _NODES)
     terms = np.floor(np.maximum(centre - reach, 0)) + step * np.arange(_NODES)
     logs = gammaln(terms + 0.5) - gammaln(terms + 1) - gammaln(terms + dof / 2)
-    chances = softmax(logs + terms * np.log(capped / 2), axis=1)
-    picked = (chances.cumsum(axis=1)[:, :-1] < rng.random(capped.shape)).sum(axis=1)
-    drawn = terms[np.arange(len(terms)), picked]
+    drawn = terms[np.arange(len(terms)), _pick(logs + terms * np.log(capped / 2), rng)]
     return rng.chisquare(2 * drawn + 1) * np.maximum(seen / _PAST_DOUBT, 1)
+
+
+def _pick(log_weights: Array, rng: np.random.Generator) -> Array:
+    """Draw one position in each row of (S, n)."""
+    reached = softmax(log_weights, axis=1).cumsum(axis=1)
+    return (reached[:, :-1] < rng.random((len(reached), 1))).sum(axis=1)

@@ -212,7 +212,9 @@ def test_a_classical_estimate_stays_as_the_textbook_has_it(method):
     sd = [X[y == k].std(axis=0, ddof=method == "unbiased") for k in (0, 1)]
     logs = [stats.norm(X[y == k].mean(axis=0), sd[k]).logpdf(X).sum(axis=1) for k in (0, 1)]
     np.testing.assert_allclose(clf.predict_proba(X), softmax(logs, axis=0).T)
-    with pytest.warns(bm.CalibrationWarning, match=r"overconfident.*temperature, or set it to \d"):
+    with pytest.warns(
+        bm.CalibrationWarning, match=r"overconfident.*temperature, or set temperature=\d"
+    ):
         clf.decide(X)
 
 

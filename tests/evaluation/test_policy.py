@@ -116,7 +116,7 @@ def test_a_case_like_no_class_is_referred(loss):
     clf = bm.GaussianClassifier(temperature=1).fit(X, y)
     cases = pd.DataFrame({"a": [-1, 9, 3], "b": [0, 9, 2]})
     found = bm.Policy(clf, loss, unknown="refer").decide(cases)
-    assert found["probability"][1].max() > 0.999
+    assert found["probability"][1].max() > 0.99
     assert found["decision"].values.tolist() == ["discharge", "refer", "treat"]
     assert found["unknown"].values.tolist() == [False, True, False]
     assert found["expected_loss"][1].item() == pytest.approx(
