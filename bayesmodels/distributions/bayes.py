@@ -114,6 +114,8 @@ class BayesTheorem:
     ) -> Iterator[tuple[Array | None, BlockDraws]]:
         """Yield the rows of each pattern of gaps, with the function that draws their logits."""
         noise = key = None
+        rng = seeded(seed, "weights")
+        prevalence = rng.permutation(self.weights.log_ratios(n_draws, rng)[0], axis=1)
         for pattern in self._patterns():
             if not pattern.observed.any():
                 yield pattern.rows, self._prior_draws(n_draws, seed)
@@ -124,7 +126,7 @@ class BayesTheorem:
                 given = conditioned and pattern.densities.traits.conditions_draws
                 plan = DrawPlan(n_draws, rng, self.weights, given, integrated=integrated)
                 noise = pattern.densities.noise(plan)
-            yield pattern.rows, partial(self._draw_block, pattern, plan, noise)
+            yield pattern.rows, partial(self._draw_block, pattern, plan, noise, prevalence)
 
     def tabulate(self, scorer: Scorer, if_empty: Array | float) -> Array:
         """Fill (N, K) with the scores of each pattern's marginal densities."""
@@ -184,7 +186,7 @@ class BayesTheorem:
         return joint
 
     def _draw_block(
-        self, pattern: _Pattern, plan: DrawPlan, noise: Any, rows: Rows
+        self, pattern: _Pattern, plan: DrawPlan, noise: Any, prevalence: Array, rows: Rows
     ) -> tuple[Array, Array | None]:
         cases = select(self.values, rows, pattern.observed)
         offset = self.log_prior[:, None].repeat(len(cases), axis=1)
@@ -200,7 +202,7 @@ class BayesTheorem:
                 importance = _reweighted(importance, joined, own)
         drawn = pattern.densities.log_joint_draws(cases, noise, offset, joined)
         if self.narrowing != 1 and not plan.integrated:
-            drawn = narrowed(drawn, importance, self.narrowing)
+            drawn = narrowed(drawn, importance, self.narrowing, prevalence)
         return drawn, importance
 
     def _prior_draws(self, n_draws: int, seed: int) -> BlockDraws:
@@ -217,24 +219,26 @@ def _reweighted(weights: Array, classes: Array, log_factors: Array) -> Array:
     return moved / after * before
 
 
-def narrowed(logits: Array, weight: Array | None, temperature: float) -> Array:
+def narrowed(logits: Array, weight: Array | None, temperature: float, prevalence: Array) -> Array:
     """Divide the spread of draws (K, n, S) by a temperature, and keep their mean probabilities.
 
     The draws count by `weight` (n, S), or else by their sums over the classes, which are kept. The
-    means are restored by iterative proportional fitting.
+    means are restored by iterative proportional fitting. The class weights' own spread is not
+    overstated, so what it loses is given back, from other draws of their logs, `prevalence` (K, S).
     """
     evidence = log_sum_exp(logits, axis=0)
     if weight is None:
         weight = softmax(finite(evidence), axis=1)
     logs = np.maximum(logits - np.where(np.isneginf(evidence), 0, evidence), LOG_NOTHING)
     wanted = np.vecdot(np.exp(logs), weight)
-    terms = np.exp(logs / temperature)
+    logs = logs / temperature + np.sqrt(1 - temperature**-2) * prevalence[:, None]
+    terms = np.exp(logs)
     factor = wanted / np.vecdot(terms, weight)
     for _ in range(_FITTING_STEPS):
         total = np.einsum("kn,kns->ns", factor, terms)
         factor = wanted / np.vecdot(terms, weight / total)
     total = np.einsum("kn,kns->ns", factor, terms)
-    return logs / temperature + np.log(factor)[:, :, None] + (evidence - np.log(total))
+    return logs + np.log(factor)[:, :, None] + (evidence - np.log(total))
 
 
 def allocate(probability: Array, n_draws: int) -> tuple[Array, Array]:

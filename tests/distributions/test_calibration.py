@@ -342,7 +342,7 @@ def test_narrowed_draws_keep_their_mean(weighted):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (3, 5, 1)) + rng.normal(0, 2, (3, 5, 2000))
     weight = rng.dirichlet(np.ones(2000), 5) if weighted else softmax(logsumexp(logits, 0), axis=1)
-    found = narrowed(logits, weight if weighted else None, 3.0)
+    found = narrowed(logits, weight if weighted else None, 3.0, np.zeros(logits.shape[::2]))
     before, after = (np.vecdot(softmax(x, axis=0), weight) for x in (logits, found))
     np.testing.assert_allclose(after, before, atol=1e-4)
     np.testing.assert_allclose(logsumexp(found, axis=0), logsumexp(logits, axis=0))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from probes import with_gaps
 from scipy import stats
-from support import assert_same_posterior, every_shape, flat_draws, make, textbook
+from support import STATED, assert_same_posterior, every_shape, flat_draws, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
@@ -65,7 +65,8 @@ def test_em_finds_the_optimisers_mle(covariance, shared):
 def test_it_samples_the_same_posterior_as_nuts():
     empty = GAPPY.copy()
     empty[:25, 1] = np.nan  # one class never has this feature
-    for rows, prior in ((GAPPY, None), (empty, bm.ConjugatePrior(mean_strength=1, strength=20))):
+    firm = bm.ConjugatePrior(pooling=0.3, strength=20, mean_strength=1)
+    for rows, prior in ((GAPPY, STATED), (empty, firm)):
         gibbs = textbook(prior=prior).fit(rows, y)
         nuts = textbook(prior=prior, sampler_kwargs={"target_accept": 0.95}).fit(rows, y)
         assert (gibbs.engine_, nuts.engine_) == ("gibbs", "pymc")

@@ -206,9 +206,8 @@ def test_both_pymc_forms_have_the_stated_density(covariance, shared):
 @pytest.mark.compiles("default")
 @pytest.mark.on_every_stack
 def test_nuts_agrees_with_the_closed_form(tmp_path, capfd):
-    frame = pd.DataFrame(
-        X + np.random.default_rng(0).standard_t(3, X.shape), columns=["a", "b", "c"]
-    )
+    far = X + 4 * X.std(axis=0) * np.isin(np.arange(len(X)), [0, 12])[:, None] * [1, -1, 1]
+    frame = pd.DataFrame(far, columns=["a", "b", "c"])
     exact = gaussian().fit(frame, y)
     assert fitted_model(exact).training.likelihood.worth < 1
     with warnings.catch_warnings(record=True) as caught:

@@ -65,7 +65,7 @@ def test_one_category_agrees_with_enumeration():
 )
 def test_it_rises_from_nothing_to_the_mean_epistemic_loss(options):
     loss = bm.Loss({"act": {0: 1, 1: 0, 2: 0}, "wait": {0: 0, 1: 3, 2: 2}})
-    clf = bm.GaussianClassifier(random_state=0, draws=250, **options).fit(
+    clf = bm.GaussianClassifier(random_state=0, draws=250, temperature=1, **options).fit(
         *make((8, 6, 7), 3, gap=1)
     )
     found = clf.value_of_rows([100, 0, 10, 10**9], loss)
