@@ -103,9 +103,9 @@ def lone(rng: np.random.Generator) -> World:
 
 
 def population(name: str) -> World:
-    """Return up to 4 classes of 40 rows or more, in the first features that are not redundant."""
+    """Return up to 4 classes of 30 rows or more, in the first features that are not redundant."""
     X, y = (tables.NUMERIC | tables.HELD_OUT_NUMERIC | tables.FRESH_NUMERIC)[name]()
-    groups = [X.to_numpy(float)[y == k] for k in np.unique(y) if (y == k).sum() >= 40][:4]
+    groups = [X.to_numpy(float)[y == k] for k in np.unique(y) if (y == k).sum() >= 30][:4]
     kept: list[int] = []
     for at in range(X.shape[1]):
         own = [rows[:, [*kept, at]] - rows[0, [*kept, at]] for rows in groups]

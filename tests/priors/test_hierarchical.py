@@ -219,7 +219,11 @@ def test_nuts_agrees_with_the_closed_form(tmp_path, capfd):
         clf.summary().loc["mu", ["mean", "sd"]].to_numpy().T for clf in (exact, sampled)
     )
     assert_near(ours, theirs)
-    np.testing.assert_allclose(sampled.predict_proba(frame), exact.predict_proba(frame))
+    # They share a calibrated predictive, and differ by the Monte Carlo error of the class weights.
+    error = sampled.summary().loc["weight"].eval("sd / ess_bulk**0.5").max()
+    np.testing.assert_allclose(
+        sampled.predict_proba(frame), exact.predict_proba(frame), atol=4 * error
+    )
     for clf in (exact, sampled):
         assert {rv.name for rv in clf.model_.free_RVs} <= set(
             _compat.group(clf.idata_, "posterior")
