@@ -15,6 +15,7 @@ _MOST_LISTED = 10
 _SECONDS_BEFORE_BAR = 2
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _silent: ContextVar[tuple[type[Warning], ...]] = ContextVar("silent", default=())
+_screened: ContextVar[bool] = ContextVar("screened", default=False)
 _recorded: ContextVar[dict[str, type[Warning]] | None] = ContextVar("recorded", default=None)
 
 
@@ -78,17 +79,32 @@ def silenced(category: type[Warning] = Warning) -> Iterator[None]:
         _silent.reset(token)
 
 
+@contextmanager
+def already_screened() -> Iterator[None]:
+    """Screen no table in this thread, since the work is on parts of one that has passed."""
+    token = _screened.set(True)
+    try:
+        yield
+    finally:
+        _screened.reset(token)
+
+
+def is_screened() -> bool:
+    """Tell whether this is within `already_screened`."""
+    return _screened.get()
+
+
 def is_interactive() -> bool:
     """Tell whether someone is watching a terminal or a notebook."""
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 def progress(steps: Iterable[Any], name: str, total: int, show: Any = "auto") -> Iterable[Any]:
-    """Show a bar over work that turns out to be long. Under "auto", a log waits longer for one."""
+    """Show a bar over work that turns out to be long. Under "auto", a log gets none."""
     from tqdm import tqdm  # its "auto" warns in a notebook that has no widgets
 
-    delay = _SECONDS_BEFORE_BAR * (1 if is_interactive() else 3) if show == "auto" else 0
-    return tqdm(steps, name, total, leave=False, delay=delay, disable=not show)
+    delay, shown = (_SECONDS_BEFORE_BAR, is_interactive()) if show == "auto" else (0, show)
+    return tqdm(steps, name, total, leave=False, delay=delay, disable=not shown)
 
 
 def without_mathjax(page: str) -> str:

@@ -1,86 +1,75 @@
-"""How often the data warnings fire on sound public tables, and what they cost.
+"""How often sound public tables are refused, or get a data warning.
 
-python -m benchmarks.false_alarms
+Each table gives training sets of 5, 10, 25 and 100 rows a class. A policy then decides on the other
+rows, together and one at a time, and they are checked as an audit's would be.
+
+    python -m benchmarks.false_alarms [--repeats 20]
 """
 
-import timeit
-import warnings
+import argparse
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import bayesmodels as bm
-from bayesmodels.data import training
+from bayesmodels.errors import warnings_recorded
+from bayesmodels.evaluation.held_model import HeldModel
 from benchmarks import public_tables as tables
 
-SIZES = (10, 25, 100)
-REPEATS = 10
-SINGLE_CASES = 20
+SIZES = (5, 10, 25, 100)
+SINGLE_CASES = 3
+MOST_CASES = 1_000
+MERELY_SMALL = ("no training row had", "constant or empty")  # true of a subset, so no false alarm
 
 
-def alarms(work: Callable[[], Any]) -> set[str]:
-    """Return the start of each message that a check gives during the work."""
-    heard: set[str] = set()
-
-    def hear(message: str, *category: Any) -> None:
-        heard.add(message.split(" holds")[0][:60])
-
-    with (
-        patch("bayesmodels.data.warnings.warn", hear),
-        patch("bayesmodels.engines.fitting.warn", hear),
-    ):
-        work()
-    return heard
+def outcome(work: Callable[[], Any]) -> tuple[str, str]:
+    """Return "refused", "warned" or "passed", and the start of any message."""
+    with warnings_recorded() as heard:
+        try:
+            work()
+        except (bm.InputError, bm.FitError) as error:
+            return "refused", str(error)[:90]
+    said = [x for x, kind in heard.items() if issubclass(kind, bm.DataWarning)]
+    said = [x for x in said if not any(part in x for part in MERELY_SMALL)]
+    return ("warned", said[0].split(" holds")[0][:60]) if said else ("passed", "")
 
 
-def trial(
-    X: pd.DataFrame, y: np.ndarray, size: int, seed: int
-) -> tuple[dict[str, float], set[str]]:
-    """Fit to so many rows of each class, and decide on the rest, together and one at a time."""
+def trial(X: pd.DataFrame, y: np.ndarray, size: int, seed: int) -> Iterator[tuple[str, str, str]]:
     order = pd.Series(y).sample(frac=1, random_state=seed)
     halves = order.groupby(order).transform("size") / 2
     is_training = order.groupby(order).cumcount() < np.minimum(size, halves)
-    train, test = order.index[is_training], order.index[~is_training]
-    clf = bm.GaussianClassifier(covariance="diagonal", categorical="auto", draws=10, random_state=0)
-    in_fit = alarms(partial(clf.fit, X.iloc[train], y[train]))
-    in_batch = alarms(partial(clf.predictive, X.iloc[test]))
-    alone = [bool(alarms(partial(clf.predictive, X.iloc[[at]]))) for at in test[:SINGLE_CASES]]
-    shares = {"fit": bool(in_fit), "batch": bool(in_batch), "one case": np.mean(alone)}
-    return shares, in_fit | in_batch
-
-
-def count(title: str, loaders: dict[str, tables.Loader]) -> None:
-    rows = []
-    messages: Counter[tuple[str, str]] = Counter()
-    for name, load in loaders.items():
-        X, y = load()
-        for size in SIZES:
-            for seed in range(REPEATS):
-                shares, heard = trial(X, y, size, seed)
-                rows.append({"table": name, **shares})
-                messages.update((name, message) for message in heard)
-    found = pd.DataFrame(rows).groupby("table").mean()
-    print(title, found[found.any(axis=1)].round(3), "mean", found.mean().round(4), sep="\n")
-    print(*messages.most_common(10), sep="\n")
-
-
-def cost() -> None:
-    rng = np.random.default_rng(0)
-    for n in (200, 1_000_000):
-        fit = partial(bm.GaussianClassifier().fit, rng.normal(size=(n, 10)), np.arange(n) % 3)
-        checked = min(timeit.repeat(fit, number=1, repeat=15))
-        with patch.object(training, "_warned_of", lambda rows, first: rows):
-            bare = min(timeit.repeat(fit, number=1, repeat=15))
-        print(f"fit of {n:,} rows: {checked * 1e3:.1f} ms, and {bare * 1e3:.1f} ms with no checks")
+    train, test = order.index[is_training], order.index[~is_training][:MOST_CASES]
+    # The screening is that of every model, so take a quick one.
+    clf = bm.GaussianClassifier(covariance="diagonal", temperature=1, draws=2, chains=1)
+    yield "fit", *(found := outcome(partial(clf.fit, X.iloc[train], y[train])))
+    if found[0] == "refused":
+        return
+    policy, held = bm.Policy(clf, None), HeldModel.of(clf)
+    yield "batch", *outcome(partial(policy.decide, X.iloc[test]))
+    codes = np.unique(y, return_inverse=True)[1][test]
+    yield "audit", *outcome(partial(held.check_new_cases, X.iloc[test], codes, None))
+    for at in test[:SINGLE_CASES]:
+        yield "one case", *outcome(partial(policy.decide, X.iloc[[at]]))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    cost()
-    count("In view", tables.NUMERIC | tables.MIXED)
-    count("Held out", tables.HELD_OUT_NUMERIC | tables.HELD_OUT_MIXED)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--repeats", type=int, default=20)
+    repeats = parser.parse_args().repeats
+    loaders = tables.NUMERIC | tables.MIXED | tables.HELD_OUT_NUMERIC | tables.HELD_OUT_MIXED
+    loaders |= tables.RESERVED_NUMERIC | tables.RESERVED_MIXED | tables.FRESH_NUMERIC
+    found = [
+        (name, *row)
+        for name, (X, y) in ((name, load()) for name, load in loaders.items())
+        for size in SIZES
+        for seed in range(repeats)
+        for row in trial(X, y, size, seed)
+    ]
+    runs = pd.DataFrame(found, columns=["table", "step", "outcome", "message"])
+    print(len(loaders), "tables", pd.crosstab(runs["step"], runs["outcome"]), sep="\n")
+    for kind in ("refused", "warned"):
+        print(*Counter(x for x in found if x[2] == kind).most_common(25), sep="\n")

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 from support import textbook
 
-from bayesmodels.data.training import read_training
+from bayesmodels.data.reading import read_training
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.engines.pymc import graphs
 from bayesmodels.engines.settings import read_settings

@@ -12,8 +12,8 @@ from scipy.special import fdtrc, fdtri, ndtri, stdtr
 
 from bayesmodels.conjugate.closed_form import ConjugateFamily
 from bayesmodels.conjugate.leave_one_out import HeldOut, log_densities
-from bayesmodels.data.copies import distinct_rows
-from bayesmodels.data.statistics import class_statistics
+from bayesmodels.data.copies import distinct_rows, resolution
+from bayesmodels.data.statistics import ClassStatistics, class_statistics
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Family
@@ -22,12 +22,14 @@ from bayesmodels.storage.records import Record
 
 _FOLDS = 10
 _FEWEST_HELD_OUT = 4
+_FEWEST_OF_A_CLASS = 3
 # Scores are normal for a Student-t class with so many degrees of freedom. That is between a
 # Gaussian class, for which the log of a distance would be timid, and the long tails of real ones.
 _TAIL_DOF = 10
 # The scores of a class borrow so many rows of the other classes' spread. Otherwise a class of two
 # rows would find every case ordinary, and it is the largest chance over classes that counts.
 _BORROWED_ROWS = 4
+_FINEST_STEP = 0.1  # of a standard deviation, to which a total may have been rounded
 _POOLINGS = np.array([0, 0.03, 0.1, 0.3, 0.6, 1])
 _STRENGTHS = np.geomspace(1e3, 1e-9, 25)  # the channels of a smooth spectrum are all but tied
 # A column is a spike in a class if one value has this share, so that its spread means little.
@@ -59,16 +61,14 @@ class DistanceCalibration(Record, kind="yardstick"):
         usable = np.bincount(rows.codes)[rows.codes] > 1
         if usable.sum() < _FEWEST_HELD_OUT or not statistics.varying().all():
             return None
+        if _has_tied_columns(statistics, family):
+            rows = _blurred(rows, statistics)
+            statistics = class_statistics(rows, n_classes, correlated=True)
         priors = ConjugateFamily(statistics, family.shape, family.shared)
         settings = _best_settings(priors, HeldOut.among(rows, statistics))
         distances = _held_out_distances(rows, usable, priors, settings)
         held = rows.take(usable)
         return cls(priors.posterior(*settings), *_fit_scores(distances, held, n_classes))
-
-    @property
-    def has_too_few_rows(self) -> Array:
-        """A mask of the classes that had one or two rows, and so borrow nearly all their spread."""
-        return self.dof[:, 0] < _BORROWED_ROWS + 2
 
     def tail(self, marginal: Conjugate, cases: Array) -> Array:
         """Return the chance that a member is farther out, (K, n), by a marginal of `posterior`."""
@@ -78,6 +78,21 @@ class DistanceCalibration(Record, kind="yardstick"):
         return stdtr(
             self.dof, (self.centre[:, size - 1, None] - scores) / self.width[:, size - 1, None]
         )
+
+
+def _has_tied_columns(statistics: ClassStatistics, family: Family) -> bool:
+    """Tell whether some column, such as a total, is an exact linear function of others."""
+    varying = statistics.squares.sum(axis=0) > 0
+    if not family.shape.correlated or (statistics.count - 1).sum() <= len(varying):
+        return False
+    return bool(varying.all() and family.shape.degenerate(statistics.scatter.sum(0), varying).any())
+
+
+def _blurred(rows: LabelledRows, statistics: ClassStatistics) -> LabelledRows:
+    """Add the error of rounding, by which a new case may break a tie that no training row does."""
+    step = np.maximum(resolution(rows.values), _FINEST_STEP * np.sqrt(statistics.pooled_variances))
+    errors = np.random.default_rng(0).uniform(-0.5, 0.5, rows.values.shape)
+    return replace(rows, values=rows.values + step * errors)
 
 
 def _best_settings(family: ConjugateFamily, held: HeldOut) -> tuple[float, float]:
@@ -137,7 +152,10 @@ def _fit_scores(distances: Array, held: LabelledRows, n_classes: int) -> tuple[A
     distances = np.maximum(distances, np.finfo(float).tiny)
     members = [held.codes == k for k in range(n_classes)]
     count = np.array([own.sum() for own in members])[:, None]
-    members = [own if own.any() else ~own for own in members]  # a lone row is judged as the others
+    # A class of a row or two says next to nothing of its spread, so it is judged as the rest are.
+    thin = (count < _FEWEST_OF_A_CLASS) & (count.max() >= _FEWEST_OF_A_CLASS) | (count == 0)
+    ample = ~thin[held.codes, 0]
+    members = [ample if is_thin else own for own, is_thin in zip(members, thin[:, 0], strict=True)]
     median = np.array([np.median(distances[own], axis=0) for own in members])
     scores = _normal_scores(distances / median[held.codes], sizes)
     weights = held.frequencies
@@ -148,7 +166,8 @@ def _fit_scores(distances: Array, held: LabelledRows, n_classes: int) -> tuple[A
     pooled = (count * spread).sum(axis=0) / own_dof.sum()
     borrowed = np.minimum(own_dof.sum() - own_dof, _BORROWED_ROWS)
     variance = (count * spread + borrowed * pooled) / (own_dof + borrowed)
-    return median, centre, np.sqrt(variance * (1 + 1 / np.maximum(count, 1))), own_dof + borrowed
+    width = np.sqrt(np.where(thin, pooled, variance * (1 + 1 / np.maximum(count, 1))))
+    return median, centre, width, np.where(thin, own_dof.sum(), own_dof + borrowed)
 
 
 def _per_unit_scale(posterior: Conjugate) -> Array:

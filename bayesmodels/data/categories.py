@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from bayesmodels.data.arguments import is_auto
 from bayesmodels.data.columns import DATE, DATE_TYPES, SEPARATORS, is_real, not_numbers
+from bayesmodels.data.spellings import positions, refuse_alike, tidy, unified
 from bayesmodels.errors import InputError, listing, plain, warn
 from bayesmodels.numerics.arrays import EPSILON, Array
 
@@ -84,11 +84,6 @@ class ColumnRoles(NamedTuple):
         if column.dtype.kind == "O" and _holds_text(column):
             _refuse_other_text(column.dropna().astype(object), name, declared=declared)
             return True
-        if declared and not self.auto:
-            warn(
-                f"Column {name!r} of X is a category with numbers for levels, which are taken as "
-                "Gaussian measurements. To model it as a category, use categorical='auto'."
-            )
         if not self.auto:
             return False
         if declared or pd.api.types.infer_dtype(column) == "boolean":
@@ -99,8 +94,6 @@ class ColumnRoles(NamedTuple):
 def _column_list(name: str, argument: Any, others: str = "None") -> tuple[Hashable, ...]:
     if argument is None:
         return ()
-    if isinstance(argument, Iterator):
-        warn(f"{name} is an iterator, which the first fit uses up. Pass a list.")
     names = np.asarray(argument, dtype=object) if hasattr(argument, "__array__") else argument
     listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else None
     if listed is None or any(isinstance(x, bool | np.bool_) for x in listed):
@@ -111,6 +104,7 @@ def _column_list(name: str, argument: Any, others: str = "None") -> tuple[Hashab
 def column_positions(argument: str, wanted: Iterable[Any], names: Sequence[Hashable]) -> list[int]:
     """Find columns by name, or else by position."""
     places = {at: at for at in range(len(names))} | {name: at for at, name in enumerate(names)}
+    wanted = [joined_name(x) if isinstance(x, tuple) and x not in names else x for x in wanted]
     if absent := [x for x in wanted if not isinstance(x, Hashable) or x not in places]:
         raise InputError(
             f"{argument} names {listing(absent)}, but the columns of X are {listing(names)}."
@@ -118,14 +112,24 @@ def column_positions(argument: str, wanted: Iterable[Any], names: Sequence[Hasha
     return [places[name] for name in wanted]
 
 
+def joined_name(parts: tuple[Any, ...]) -> str:
+    """Return the one name of a column that has several rows of headings."""
+    return " ".join(map(str, parts))
+
+
 def levels_of(column: pd.Series, name: Hashable, known: Levels = ()) -> Levels:
     """Return the values that occur, written as any `known` ones are. A blank is no value."""
-    return merged_levels(_as_known(_distinct(column, name)[1], known), (), name)
+    found = unified([x for x in _distinct(column, name)[1] if x is not None])
+    places = positions(found, known, alike=False)
+    found = [x if at < 0 else known[at] for x, at in zip(found, places, strict=True)]
+    levels = merged_levels(found, (), name)
+    refuse_alike([*known, *levels], f"column {name!r} of X", column)
+    return levels
 
 
 def merged_levels(first: Iterable[Any], second: Iterable[Any], name: Hashable) -> Levels:
     """Return all the levels in one order, whatever the order of the rows."""
-    levels = {*first, *second} - {None}
+    levels = {*first, *second}
     if len(levels) > MOST_LEVELS:
         raise InputError(
             f"Column {name!r} of X has {len(levels):,} levels, past the limit of {MOST_LEVELS:,}. "
@@ -137,9 +141,8 @@ def merged_levels(first: Iterable[Any], second: Iterable[Any], name: Hashable) -
 def encode(column: pd.Series, levels: Levels, name: Hashable, *, covariate: bool = False) -> Array:
     """Return each value's position among the levels, or NaN if it is missing or unseen."""
     codes, found = _distinct(column, name)
-    found = _as_known(found, levels)
-    place = {level: float(at) for at, level in enumerate(levels)}
-    unseen = [level for level in found if level is not None and level not in place]
+    places = positions(found, levels)
+    unseen = [x for x, at in zip(found, places, strict=True) if x is not None and at < 0]
     if unseen and covariate:
         raise InputError(
             f"Covariate {name!r} holds {listing(unseen)}, which no training row had, so its effect "
@@ -151,7 +154,7 @@ def encode(column: pd.Series, levels: Levels, name: Hashable, *, covariate: bool
             f"Column {name!r} of X holds {listing(unseen)}, which no training row had, so it is "
             f"treated as missing there. The known levels are {listing(levels)}."
         )
-    return np.array([*(place.get(level, np.nan) for level in found), np.nan])[codes]
+    return np.append(np.where(places < 0, np.nan, places), np.nan)[codes]
 
 
 def hash_levels(levels: Levels) -> Array:
@@ -160,27 +163,6 @@ def hash_levels(levels: Levels) -> Array:
     texts = map(repr, exact)
     digests = (hashlib.blake2b(text.encode(), digest_size=6).digest() for text in texts)
     return np.array([int.from_bytes(digest) for digest in digests], dtype=np.float64)
-
-
-def _as_known(found: list[Any], known: Levels) -> list[Any]:
-    """Match 2 with a known "2", and "2" with a known 2.
-
-    A file's column is read as text or as numbers, by which levels it happens to hold.
-    """
-    texts = {_as_number(x): x for x in known[::-1] if isinstance(x, str)}
-    numbers = {x: x for x in known if not isinstance(x, str)}
-    same = set(known) | {None}
-    return [
-        x if x in same else numbers.get(_as_number(x), x) if isinstance(x, str) else texts.get(x, x)
-        for x in found
-    ]
-
-
-def _as_number(text: str) -> Any:
-    for read in (int, float, {"true": True, "false": False}.__getitem__):
-        with suppress(ValueError, KeyError):
-            return read(text.strip().lower())
-    return text
 
 
 def _distinct(column: pd.Series, name: Hashable) -> tuple[Array, list[Any]]:
@@ -194,7 +176,7 @@ def _distinct(column: pd.Series, name: Hashable) -> tuple[Array, list[Any]]:
 
 def _as_level(value: Any, name: Hashable) -> Any:
     if isinstance(value, str):
-        return value if value.strip() else None
+        return tidy(value) or None
     if isinstance(value, (pd.Interval, *DATE_TYPES)):  # an interval is from pandas.cut
         return str(value).removesuffix(" 00:00:00")
     if not is_real(type(value)):

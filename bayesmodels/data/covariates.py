@@ -24,6 +24,11 @@ def regressor_names(columns: Columns) -> list[str]:
     return [name for _, name in _each_regressor(columns)]
 
 
+def regressor_columns(columns: Columns) -> list[int]:
+    """Return the position of each regressor's column."""
+    return [at for at, _ in _each_regressor(columns)]
+
+
 def check_covariates(rows: LabelledRows, columns: Columns, n_classes: int) -> None:
     """Refuse covariates whose effects cannot be told from each other's, or from the class's."""
     if not columns.covariates:
@@ -39,7 +44,7 @@ def check_covariates(rows: LabelledRows, columns: Columns, n_classes: int) -> No
             f"{len(rows)} rows are too few for {n_classes} class means and {values.shape[1]} "
             "slope(s) in each feature. Use fewer covariates, or merge their levels."
         )
-    names = [columns.names[at] for at, _ in _each_regressor(columns)]
+    names = [columns.names[at] for at in regressor_columns(columns)]
 
     def culprits(codes: Array) -> str:
         found = class_statistics(LabelledRows(values, codes), codes.max() + 1, correlated=True)

@@ -14,6 +14,15 @@ from bayesmodels.data.columns import NOT_SPLIT, SEPARATORS, in_plain_dtype
 from bayesmodels.errors import InputError, InputTypeError, listing
 from bayesmodels.numerics.arrays import Array
 
+UNINDEXED = object()  # the name of an index that was made up, for rows that came with none
+
+
+def index_of(X: Any, size: int | None = None) -> pd.Index:
+    """Return the index by which vectors must pair with the rows of X, of which there are `size`."""
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.index
+    return pd.RangeIndex(np.shape(X)[0] if size is None else size, name=UNINDEXED)
+
 
 def as_frame_or_array(X: Any) -> pd.DataFrame | Array:
     """Return any supported table as a pandas frame or a 2D array, with its contents unchecked."""

@@ -10,14 +10,13 @@ from sklearn import exceptions
 
 from bayesmodels.data.arguments import MOST_CLASSES, check_finite
 from bayesmodels.data.columns import in_plain_dtype
-from bayesmodels.data.warnings import (
-    warn_if_labels_are_identifiers,
-    warn_if_misaligned,
-    warn_of_alike_labels,
-)
+from bayesmodels.data.frames import UNINDEXED
+from bayesmodels.data.spellings import positions, refuse_alike, tidy, unified
 from bayesmodels.errors import DataWarning, InputError, listing, plain, warn
 from bayesmodels.numerics.arrays import Array
 
+_MOST_SINGLETON_CLASSES = 20
+_MOSTLY_SHARED = 0.8  # of two indexes: with less in common, they come from different tables
 _SUM_TOLERANCE = 1e-6  # lets float32 probabilities through, but not thirds typed as 0.33
 
 
@@ -64,8 +63,21 @@ def as_vector(name: str, values: Any, index: pd.Index) -> Array:
             "Apply the same filter to both."
         )
     if isinstance(values, pd.Series | pd.DataFrame):
-        warn_if_misaligned(name, values.index, index)
+        _refuse_other_order(name, values.index, index)
     return vector
+
+
+def _refuse_other_order(name: str, own: pd.Index, of_rows: pd.Index) -> None:
+    """Refuse a vector whose index has the rows of X at other positions, as after a sort."""
+    if of_rows.name is UNINDEXED or own.equals(of_rows):
+        return
+    # An index that only counts the rows overlaps any large filter of another, and says nothing.
+    counts = any(x.equals(pd.RangeIndex(len(x))) for x in (own, of_rows))
+    if min(own.isin(of_rows).mean(), of_rows.isin(own).mean()) >= (1 if counts else _MOSTLY_SHARED):
+        raise InputError(
+            f"The index of {name} holds the rows of X in another order. To pair them by index, "
+            f"pass {name}.loc[X.index]. To pair them by position, pass {name}.to_numpy()."
+        )
 
 
 def _as_numpy(values: Any) -> Array:
@@ -87,18 +99,27 @@ def _unlabelled(rows: Iterable[Any]) -> InputError:
     )
 
 
-def encode_labels(labels: Array, index: pd.Index) -> tuple[Array, Array]:
-    """Return the sorted classes, and the position among them of each label."""
+def read_classes(y: Any, index: pd.Index) -> tuple[Array, Array]:
+    """Return the sorted classes of `y`, and the position among them of each label."""
+    return encode_labels(read_labels(y, index), index, y)
+
+
+def encode_labels(labels: Array, index: pd.Index, y: Any) -> tuple[Array, Array]:
+    """Return what `read_classes` does, for some of the labels that were read from `y`."""
     try:
         codes, found = pd.factorize(labels)
     except TypeError:
         raise InputError("y holds lists or other containers. Give one label per row.") from None
+    if labels.dtype.kind in "OU":
+        merged, found = pd.factorize(np.fromiter(unified([*map(plain, found)]), object))
+        codes = merged[codes]
     classes = label_array(found) if labels.dtype == object else found.astype(labels.dtype)
-    blank = [at for at, label in enumerate(classes) if isinstance(label, str) and not label.strip()]
+    blank = [at for at, label in enumerate(classes) if isinstance(label, str) and not tidy(label)]
     if blank:
         raise _unlabelled(index[np.isin(codes, blank)])
     _check_label_types(classes)
     _check_not_identifiers(len(classes), len(labels))
+    refuse_alike(classes.tolist(), "y", y)
     order = np.argsort(classes)
     return classes[order], np.argsort(order).astype(np.int16)[codes]
 
@@ -139,14 +160,23 @@ def check_classes(classes: Array, counts: Array) -> None:
             f"y has only one class, {listing(classes)}. Add rows of another class, or model a "
             "single sample with GaussianDensity."
         )
-    warn_if_labels_are_identifiers(counts)
-    warn_of_alike_labels(classes)
+    if len(counts) > _MOST_SINGLETON_CLASSES and (counts == 1).mean() > 1 / 3:
+        warn(
+            f"{(counts == 1).sum():,} of the {len(counts):,} classes in y have one row. "
+            "If y is an ID column or a measurement, pass the class labels instead."
+        )
 
 
-def positions(wanted: Iterable[Any], among: Iterable[Any]) -> Array:
-    """Return the position of each wanted label, or -1 where it is absent."""
-    place = {label: at for at, label in enumerate(among)}
-    return np.array([place.get(label, -1) for label in wanted], dtype=np.intp)
+def positive_class(classes: Array, positive: Any) -> int:
+    """Return the position of the class to act on. Only 1 or `True` goes without saying."""
+    names = classes.tolist()
+    if positive is None and set(names) in ({0, 1}, {-1, 1}):
+        positive = 1
+    if not np.isscalar(positive) or (at := int(positions([positive], names)[0])) < 0:
+        raise InputError(
+            f"positive must name the class to detect, one of {listing(names)}, not {positive!r}."
+        )
+    return at
 
 
 def by_label(name: str, values: Mapping[Any, Any] | pd.Series, classes: Array) -> Array:
@@ -156,13 +186,14 @@ def by_label(name: str, values: Mapping[Any, Any] | pd.Series, classes: Array) -
 
 def in_class_order(name: str, values: Mapping[Any, Any] | pd.Series, classes: Array) -> list[Any]:
     """Put the values of a mapping in the order of `classes`, which must be exactly its keys."""
-    mapping = dict(values.items())
-    if len(values) != len(classes) or set(mapping) != set(classes.tolist()):
+    order = positions(classes.tolist(), values.keys())
+    if sorted(order) != [*range(len(values))]:
         raise InputError(
             f"{name} names the classes {listing(values.keys())}, but the classes are "
-            f"{listing(classes)}. Give one value for each, with the same spelling and type."
+            f"{listing(classes)}. Give one value for each, with the same spelling."
         )
-    return [mapping[label] for label in classes.tolist()]
+    entries = [value for _, value in values.items()]
+    return [entries[at] for at in order]
 
 
 def read_class_prior(class_prior: Any, classes: Array, name: str = "class_prior") -> Array:

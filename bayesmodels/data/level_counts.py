@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.numerics.arrays import Array, zero_padded

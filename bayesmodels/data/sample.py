@@ -12,8 +12,6 @@ from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.numerics.arrays import Array, Rows
 from bayesmodels.numerics.blocks import map_blocks
 
-_MOSTLY_DISTINCT = 0.8
-_MANY_SHARED = 0.5  # rounded measurements share some rows by chance
 SAMPLE_SIZE = 1_000
 _FEWEST_PER_CLASS = 2
 _TYPICAL_GAPS = 200  # masks of each class
@@ -89,19 +87,6 @@ def _distinct(hashes: Array, codes: Array, weights: Array) -> tuple[Array, Array
     new = np.ones(len(order), dtype=bool)
     new[1:] = (np.diff(hashes[order]) != 0) | (np.diff(codes[order]) != 0)
     return order[new], np.bincount(new.cumsum() - 1, weights[order]).astype(np.float64)
-
-
-def share_many_rows(own: Array, theirs: Array) -> bool | None:
-    """Tell whether most rows of either table are in the other, or return `None` if none can tell.
-
-    Values so coarse that they often repeat would also match those of new rows.
-    """
-    if not own.size or not theirs.size:
-        return None
-    own, theirs = row_hashes(own), row_hashes(theirs)
-    if min(len(np.unique(x)) / len(x) for x in (own, theirs)) <= _MOSTLY_DISTINCT:
-        return None
-    return bool(max(np.isin(own, theirs).mean(), np.isin(theirs, own).mean()) > _MANY_SHARED)
 
 
 def row_hashes(values: Array) -> Array:

@@ -1,94 +1,181 @@
-"""Which columns and rows of a training set a model can use."""
+"""The one screening of training rows, which every `fit` and `compare` share.
 
-from dataclasses import replace
-from typing import NamedTuple
+What would near certainly give a wrong result is refused, with the way to state that the table is
+sound. What may well be sound gets a warning. benchmarks/false_alarms.py counts both on real tables.
+"""
+
+import re
+from collections.abc import Collection, Hashable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayesmodels.data.categories import FEWEST_TO_SHOW_TWO_VALUES
-from bayesmodels.data.profiles import usual_range
-from bayesmodels.data.statistics import ClassStatistics, checked_statistics
-from bayesmodels.data.tables import Columns
-from bayesmodels.data.tally import Tally
-from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.data.warnings import warn_of_alike_levels, warn_of_two_valued
-from bayesmodels.errors import FitError, InputError, listing, warn
-from bayesmodels.numerics.arrays import Array, has_nan
+from bayesmodels.data.outliers import FEWEST_VALUES, refuse_codes, some_rows, warn_of_slips
+from bayesmodels.data.profiles import gaps_by_class
+from bayesmodels.data.spellings import positions
+from bayesmodels.data.training import TrainingSet
+from bayesmodels.errors import InputError, is_screened, listing, warn
+from bayesmodels.numerics.arrays import EPSILON, Array
+from bayesmodels.numerics.blocks import extremes
 
-
-def used_columns(
-    statistics: ClassStatistics, classes: Array, columns: Columns, also: Array | bool = False
-) -> Array:
-    """Check the counts, and return a mask of the columns that vary or are `also` wanted."""
-    count = statistics.count
-    if (count < 1 - 1e-9).any():
-        raise InputError(
-            f"The weights of class(es) {listing(classes[count < 1])} add up to less than one row. "
-            "sample_weight holds frequencies, so do not normalise it."
-        )
-    used = (statistics.varying() | also) & columns.is_numeric
-    idle = ~used & ~columns.is_covariate
-    idle[columns.categorical] = columns.sizes < 2
-    if (idle | columns.is_covariate).all():
-        raise FitError(
-            f"No column varies in the {count.sum():g} sample(s) given, so every variance is zero. "
-            "At least 2 distinct rows are needed."
-        )
-    if idle.any():
-        warn(
-            f"Column(s) {listing(columns.pick(idle))} are constant or empty, so they are ignored. "
-            "Drop them to silence this."
-        )
-    return used
+_NAME_OF_AN_ID = re.compile(
+    r"(?i:\s*|(Unnamed: \w+ ?)+|__index_level_\d+__|index|level_0|mrn|(.*[\W_])?id|id[\W_].*"
+    r"|(row|case|record|subject|patient|participant|sample)[\W_]?(names?|id|no|nr|num|number))"
+    r"|.*[a-z]I[Dd]"
+)
+_FEWEST_IDS = 6
+_FEWEST_FOR_A_COPY = 60  # rows, among which even a very good test would have erred
+_APART_IN_SDS = 4.0  # for a zero, from the mean of the other classes' values
+_UNEVEN_GAPS = 0.3  # between the classes' shares of rows that lack a value
+_LOG_ODDS_AGAINST_CHANCE = np.log(10_000)
 
 
-def check_column_kinds(tally: Tally, used: Array) -> None:
-    """Warn of alike levels, and of categories that are taken as measurements."""
-    warn_of_alike_levels(tally.columns)
-    if tally.sample is not None and tally.statistics.count.sum() >= FEWEST_TO_SHOW_TWO_VALUES:
-        warn_of_two_valued(tally.sample.values[:, used], tally.columns.pick(used))
+def screen(
+    training: TrainingSet, *, first: bool, stated: Collection[int] = (), label: Hashable = None
+) -> None:
+    """Screen rows. Whole columns and the weights are judged by the `first` batch alone.
 
-
-class CompleteRows(NamedTuple):
-    """Rows with no gaps, in the `used` ones of the `columns`, and a value for every column.
-
-    `span` is the usual range of the used ones.
+    The columns at the positions `stated` were listed as categories, and `label` is the name of y.
     """
-
-    rows: LabelledRows
-    columns: Columns
-    used: Array
-    constants: Array
-    span: Array
-
-
-def complete_rows(training: TrainingSet, *, keep_constant: bool = False) -> CompleteRows:
-    """Leave out the incomplete rows and the idle columns, with a warning for each."""
-    rows = training.rows
-    classes = training.classes
-    empty = training.empty_columns()
+    if is_screened():
+        return
+    rows, columns = training.rows, training.columns
+    if first:
+        if rows.weights is not None:
+            refuse_other_weights(rows.weights, rows.codes)
+        _refuse_classes_as_groups(training)
+        _refuse_identifiers(training, stated)
+        _screen_copies_of_the_label(training, stated, label)
+    numeric = ~np.isin(np.arange(len(columns)), list(columns.coded))
+    if numeric.any():
+        values = rows.values if rows.sides is None else np.where(rows.sides, np.nan, rows.values)
+        values = values if numeric.all() else values[:, numeric]
+        ends, names = extremes(values), columns.pick(numeric)
+        refuse_codes(values, ends, np.nan * ends, names)
+        _refuse_classes_of_zeros(values, training, names)
+        warn_of_slips(values, ends, rows.codes, names)
     if training.incomplete:
-        rows = replace(rows, values=fill_idle_columns(rows.values))
-    if has_nan(rows.values):
-        gaps = listing(training.columns.pick(np.isnan(rows.values).any(axis=0)))
-        rows = rows.complete()
-        remedy = "GaussianClassifier and GaussianDensity use every row."
-        if (lost := rows.counts(len(classes)) == 0).any():
-            raise FitError(f"Class(es) {listing(classes[lost])} have no complete row. {remedy}")
-        warn(
-            f"{len(training.rows) - len(rows):,} of {len(training.rows):,} rows have NaN in "
-            f"column(s) {gaps} and are left out of the density, which is biased unless they are "
-            f"missing purely by chance. {remedy}"
+        _warn_of_telling_gaps(training)
+
+
+def refuse_other_weights(weights: Array, codes: Array) -> None:
+    """Refuse positive weights that balance the classes, or were scaled down. Neither is a count."""
+    sizes, totals = np.bincount(codes), np.bincount(codes, weights)
+    each = totals / sizes
+    if (
+        len(weights) >= FEWEST_VALUES
+        and np.ptp(sizes) > 0
+        and np.allclose(totals, totals[0], rtol=1e-3, atol=0)
+        and np.allclose(weights, each[codes], rtol=1e-3, atol=0)
+    ):
+        raise InputError(
+            "sample_weight gives every class the same total, but weights are counts, so each row "
+            f"of the rarest class would count as {each.max():.3g} rows. To balance the classes, "
+            "leave it out and use class_prior='uniform'. If they are real counts, repeat the rows."
         )
-    statistics = checked_statistics(rows, training.columns, len(classes))
-    used = used_columns(statistics, classes, training.columns, ~empty & keep_constant)
-    constants = np.where(empty, np.nan, rows.values[0])
-    span = usual_range(statistics.mean, statistics.variances)
-    return CompleteRows(rows.with_columns(used), training.columns, used, constants, span[:, used])
+    # Soft labels are below 1 too, but some row's likeliest class has over a half.
+    if weights.max() < (1 if np.ptp(weights) == 0 else 0.5):
+        raise InputError(
+            f"sample_weight adds up to {weights.sum():.3g} for {len(weights):,} rows, but weights "
+            "are counts: 3 means three cases. Do not normalise it. To change the classes' shares, "
+            "use class_prior='uniform' or a mapping."
+        )
 
 
-def fill_idle_columns(values: Array) -> Array:
-    """Close the gaps in columns that are constant or empty, since they hide nothing."""
-    low = np.fmin.reduce(values, axis=0)
-    high = np.fmax.reduce(values, axis=0)
-    return np.where(low < high, values, np.nan_to_num(low))
+def _refuse_classes_as_groups(training: TrainingSet) -> None:
+    subjects, codes = training.rows.subjects, training.rows.codes
+    if subjects is not None and pd.Series(subjects).groupby(codes).nunique().max() == 1:
+        raise InputError(
+            "All the rows of each class are in one group, so nothing tells the classes from the "
+            "groups. groups= names each row's subject, and not its label. Leave it out."
+        )
+
+
+def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
+    """Refuse row numbers and subjects' IDs, which predict the class of a sorted file perfectly."""
+    columns, rows = training.columns, training.rows
+    for at, name in enumerate(columns.names):
+        named = isinstance(name, str) and _NAME_OF_AN_ID.fullmatch(name)
+        if at in stated or not (named or at in columns.levels):
+            continue
+        found = pd.DataFrame({"value": rows.values[:, at], "label": rows.codes}).dropna()
+        labels = found.groupby("value")["label"].nunique()
+        if len(labels) < max(_FEWEST_IDS, 2 * len(training.classes)) or labels.max() > 1:
+            continue
+        shares = found["label"].value_counts(normalize=True)
+        repeats = found["label"][found["value"].duplicated()]  # a first row could be anywhere
+        beyond_chance = -np.log(shares[repeats]).sum() > _LOG_ODDS_AGAINST_CHANCE
+        is_id = named and (len(training.classes) > 1 or repeats.empty)
+        if (beyond_chance or is_id) and not (found["value"] % 1).any():
+            raise InputError(
+                f"Column {name!r} of X seems to hold row numbers or subjects' IDs, which would "
+                "flatter every score. Drop it, as with read_csv(..., index_col=0), and pass "
+                "subjects as groups=. If it is a real measurement, rename it, and if it is a real "
+                "category, list it in categorical=."
+            )
+
+
+def _screen_copies_of_the_label(training: TrainingSet, stated: Collection[int], label: Any) -> None:
+    """Refuse the label left in X. Among few rows, a good test can look just like it."""
+    rows, columns = training.rows.take(some_rows(len(training.rows))), training.columns
+    _, first, own, counts = np.unique(
+        rows.codes, return_index=True, return_inverse=True, return_counts=True
+    )
+    # Each class's first row could have any value.
+    log_odds = -(counts - 1) @ np.log(counts / counts.sum()) - np.log(len(columns))
+    by_class = rows.values[first]
+    fixed = (rows.values == by_class[own]).all(axis=0)
+    differs = np.ptp(by_class, axis=0) > 16 * EPSILON * np.abs(by_class[0])
+    for at in set(np.flatnonzero(fixed & differs).tolist()) - {*stated, *columns.covariates}:
+        name, levels = columns.names[at], columns.levels.get(at, ())
+        is_text = any(isinstance(level, str) for level in levels)
+        has_its_names = is_text and (positions(levels, training.classes.tolist()) >= 0).all()
+        one_to_one = len(np.unique(by_class[:, at])) == len(first)
+        message = (
+            f"Column {name!r} of X has one value in each class, so it seems to be the label, or a "
+            "result of it. Drop it. If it is known for new cases, list it in categorical=."
+        )
+        beyond_chance = log_odds > _LOG_ODDS_AGAINST_CHANCE
+        is_certain = one_to_one and beyond_chance and len(rows) >= _FEWEST_FOR_A_COPY
+        if is_certain or has_its_names or (isinstance(name, str) and name == label):
+            raise InputError(message)
+        if beyond_chance:
+            warn(message)
+
+
+def _refuse_classes_of_zeros(values: Array, training: TrainingSet, names: list[Hashable]) -> None:
+    """Refuse a 0 or -1, for "not measured", that fills some classes and is far from the others."""
+    rows = some_rows(len(values))
+    values, codes = values[rows], training.rows.codes[rows]
+    for mark in (0, -1):
+        for at in np.flatnonzero((values == mark).sum(axis=0) >= FEWEST_VALUES / 2).tolist():
+            marked = values[:, at] == mark
+            measured = ~marked & ~np.isnan(values[:, at])
+            others = values[measured, at]
+            if np.isin(codes[measured], codes[marked]).any() or len(set(others)) < FEWEST_VALUES:
+                continue
+            if others.mean() - mark > _APART_IN_SDS * others.std():
+                raise InputError(
+                    f"Column {names[at]!r} of X is {mark} throughout class(es) "
+                    f"{listing(training.classes[np.unique(codes[marked])])}, and about "
+                    f"{others.mean():.4g} elsewhere. If that means 'not measured', replace it with "
+                    "NaN. If it is a finding, do so too, and add a yes/no column for it."
+                )
+
+
+def _warn_of_telling_gaps(training: TrainingSet) -> None:
+    """Warn of gaps that differ by class, as when a level called "None" was read as missing."""
+    rows, names = training.rows, training.columns.names
+    rates, p_value = gaps_by_class(rows.values, rows.codes, rows.frequencies)
+    clear = p_value * len(names) < np.exp(-_LOG_ODDS_AGAINST_CHANCE)
+    if (telling := np.flatnonzero(clear & (np.ptp(rates, axis=0) > _UNEVEN_GAPS))).size:
+        at, name = telling[0], repr(names[telling[0]])
+        others = listing(names[other] for other in telling[1:])
+        warn(
+            f"Column {name} of X is missing in {rates[:, at].max():.0%} of one class and "
+            f"{rates[:, at].min():.0%} of another{f'; see also {others}' * bool(others)}. A gap is "
+            "never taken as evidence. If it is a finding, such as 'None', and will be so in new "
+            f"cases too, make it a level: X[{name}] = X[{name}].fillna('none'), or for numbers add "
+            f"the column X[{name}].isna() and list that in categorical=."
+        )

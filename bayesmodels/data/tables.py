@@ -16,11 +16,12 @@ from bayesmodels.data.categories import (
     Levels,
     column_positions,
     encode,
+    joined_name,
     levels_of,
     merged_levels,
 )
 from bayesmodels.data.columns import read_column
-from bayesmodels.data.frames import as_frame_or_array
+from bayesmodels.data.frames import as_frame_or_array, index_of
 from bayesmodels.errors import InputError, UnavailableError, listing, warn
 from bayesmodels.numerics.arrays import Array, has_nan
 from bayesmodels.storage.records import Record
@@ -147,6 +148,11 @@ class Table:
         return len(self.values)
 
     @property
+    def pairing(self) -> pd.Index:
+        """The index that labels, weights and groups must agree with."""
+        return index_of(None, len(self)) if self.positional else self.index
+
+    @property
     def is_plain(self) -> bool:
         """Whether each row is a case of its own, with no covariate and no bound."""
         return not self.columns.covariates and self.sides is None and self.subjects is None
@@ -233,7 +239,7 @@ def _is_positional(names: pd.Index) -> bool:
 
 def _match_columns(frame: pd.DataFrame, like: Columns | None) -> pd.DataFrame:
     if isinstance(frame.columns, pd.MultiIndex):
-        frame = frame.set_axis([" ".join(map(str, name)) for name in frame.columns], axis=1)
+        frame = frame.set_axis([*map(joined_name, frame.columns)], axis=1)
     if like is not None and frame.columns.tolist() != list(like.names):
         absent = [name for name in like.names if name not in frame.columns]
         if not absent:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmodels.data.labels import label_array, positions
+from bayesmodels.data.fingerprint import Fingerprint
+from bayesmodels.data.labels import label_array
 from bayesmodels.data.level_counts import LevelCounts
 from bayesmodels.data.sample import bounded_sample
+from bayesmodels.data.spellings import positions, refuse_alike
 from bayesmodels.data.statistics import (
     ClassStatistics,
     Scatters,
@@ -31,8 +33,9 @@ class Tally(Record, kind="tally"):
     statistics: ClassStatistics  # with zeros in a categorical column
     levels: LevelCounts | None = None
     sample: LabelledRows | None = None
+    fingerprint: Fingerprint | None = None  # of rows that came in batches
 
-    unsaved = ("sample",)
+    unsaved = ("sample", "fingerprint")
 
     @classmethod
     def of(cls, training: TrainingSet, *, correlated: bool) -> Tally:
@@ -64,7 +67,7 @@ class Tally(Record, kind="tally"):
 
     def with_classes(self, classes: Array) -> Tally:
         """Restate over `classes`, which include this tally's own."""
-        indices = positions(self.classes, classes)
+        indices = positions(self.classes, classes, alike=False)
         if (indices < 0).any():
             raise InputError(
                 f"y holds {listing(self.classes[indices < 0])}, which is not among the declared "
@@ -73,7 +76,7 @@ class Tally(Record, kind="tally"):
         sample = self.sample and replace(self.sample, codes=indices[self.sample.codes])
         levels = self.levels and self.levels.with_more_classes(indices, len(classes))
         statistics = self.statistics.with_more_classes(indices, len(classes))
-        return Tally(classes, self.columns, statistics, levels, sample)
+        return Tally(classes, self.columns, statistics, levels, sample, self.fingerprint)
 
     def merge(self, other: Tally) -> Tally:
         """Combine with the tally of other rows, which may hold other classes."""
@@ -97,7 +100,10 @@ class Tally(Record, kind="tally"):
             sample = bounded_sample(
                 LabelledRows.joined([first.sample, second.sample]), len(classes)
             )
-        return Tally(classes, columns, statistics, levels, sample)
+        fingerprint = (
+            self.fingerprint and other.fingerprint and self.fingerprint + other.fingerprint
+        )
+        return Tally(classes, columns, statistics, levels, sample, fingerprint)
 
 
 def count_levels(training: TrainingSet) -> LevelCounts | None:
@@ -108,9 +114,11 @@ def count_levels(training: TrainingSet) -> LevelCounts | None:
 
 
 def _union(first: Array, second: Array) -> Array:
-    if (positions(second, first) >= 0).all():
+    if not (new := positions(second, first, alike=False) < 0).any():
         return first
-    labels = {*first.tolist(), *second.tolist()}
+    labels = {*first.tolist(), *second[new].tolist()}
+    if (positions(second[new], first) >= 0).any():
+        refuse_alike(labels, "the batches' labels", None)
     if len({isinstance(label, str) for label in labels}) > 1:
         raise InputError(
             f"The batches mix text labels with numbers: {listing(labels)}. Use one kind in all."

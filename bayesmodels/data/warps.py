@@ -35,6 +35,7 @@ _ABOVE_MOST = 4
 _LEAST_WITH_TIES = 0.1
 # A column keeps its own units unless a warp gains so many nats, which 1 Gaussian one in 50 does.
 CLEAR_GAIN = 2.0
+_GAIN_OF_A_MIRROR = 2 * CLEAR_GAIN  # since its origin is fitted too
 _FEWEST_DISTINCT = 4
 _MOST_PER_CLASS = 500
 _EM_STEPS = 50
@@ -210,8 +211,9 @@ class WarpChoice(NamedTuple):
 def choose_warps(rows: LabelledRows, columns: Array, least_gain: float = CLEAR_GAIN) -> Warps:
     """Choose the warp of each column in a mask, by how Gaussian it makes the classes.
 
-    The origin is 0 for a column with no negative value, and otherwise its median. The log of the
-    knee is averaged over a grid in the column's own scale, weighted by the likelihood.
+    The origin is 0 for a column with no negative value, and otherwise its median. For a tail to the
+    left it is just above the largest value. The log of the knee is averaged over a grid in the
+    column's own scale, weighted by the likelihood.
     """
     if not columns.any():
         return Warps.none(len(columns))
@@ -241,15 +243,24 @@ def _chosen(rows: LabelledRows, columns: Array, least_gain: float) -> Warps:
     middle = [
         median(x[:, None], weights)[0] for x, weights in zip(rows.values.T, present.T, strict=True)
     ]
-    origin = np.where(np.nanmin(rows.values, axis=0) < 0, middle, 0)
+    top = np.nanmax(rows.values, axis=0)
+    usual = np.where(np.nanmin(rows.values, axis=0) < 0, middle, 0)
+    mirrored = top + (top - middle) / present.sum(axis=0)
+    (knee, gain), (other_knee, other_gain) = (_knee(rows, present, x) for x in (usual, mirrored))
+    is_mirrored = other_gain > np.maximum(gain, 0) + _GAIN_OF_A_MIRROR
+    kept = is_mirrored | (gain > least_gain)
+    chosen = np.flatnonzero(columns)[varied][kept]
+    warps.origin[chosen] = np.where(is_mirrored, mirrored, usual)[kept]
+    warps.knee[chosen] = np.where(is_mirrored, other_knee, knee)[kept]
+    return warps
+
+
+def _knee(rows: LabelledRows, present: Array, origin: Array) -> tuple[Array, Array]:
+    """Return each column's knee about an origin, and the most that any gains over no warp, (D,)."""
     knees = _knees(np.abs(rows.values - origin))
     scores = np.array([_log_likelihood(rows, present, Warps(origin, knee)) for knee in knees])
     gain = scores.max(axis=0) - _log_likelihood(rows, present, Warps.none(len(origin)))
-    knee = np.exp((softmax(scores, axis=0) * np.log(knees)).sum(axis=0))
-    chosen = np.flatnonzero(columns)[varied]
-    warps.origin[chosen] = np.where(gain > least_gain, origin, 0)
-    warps.knee[chosen] = np.where(gain > least_gain, knee, np.inf)
-    return warps
+    return np.exp((softmax(scores, axis=0) * np.log(knees)).sum(axis=0)), gain
 
 
 def _knees(distances: Array) -> Array:

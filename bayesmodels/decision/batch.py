@@ -9,8 +9,14 @@ import numpy as np
 import xarray as xr
 
 from bayesmodels.data.arguments import check_results_size
-from bayesmodels.data.labels import label_array, positions
-from bayesmodels.decision.capacity import assign_within_limits, shadow_prices
+from bayesmodels.data.labels import label_array
+from bayesmodels.data.spellings import positions
+from bayesmodels.decision.capacity import (
+    assign_within_limits,
+    shadow_prices,
+    shared_by_ties,
+    tied_cases,
+)
 from bayesmodels.decision.guarantee import ROUNDING, Bound, appeal
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.predictive import Predictive, log_probabilities
@@ -93,6 +99,15 @@ class Batch:
         best = np.where(self._is_changed[known], risk.argmin(axis=1), self.best[known])
         taken[known] = assign_within_limits(risk, best, np.maximum(room, 0), sizes[known])
         return taken
+
+    def chances(self, most: Array, sizes: Array) -> Array:
+        """Return each case's chance of each of the `actions`, (N, A), if tied cases draw lots."""
+        return shared_by_ties(self.assigned(most, sizes), self.ties, sizes, len(self.actions))
+
+    @cached_property
+    def ties(self) -> Array:
+        """A number, (N,), that is the same for cases which the policy cannot tell apart."""
+        return 2 * tied_cases(self._with_bars) + self.unknown
 
     def check_room(self, most: Array, sizes: Array | None = None) -> None:
         """Refuse a batch that has more unknown cases than the limit on their action."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesmodels.data.arguments import check_number
+from bayesmodels.data.spellings import positions
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.numerics.arrays import EPSILON, Array
 
@@ -20,10 +21,11 @@ def read_limits(limits: Any, actions: Array, n_cases: int, batches: int = 1) -> 
             f"limits must map actions to numbers, as in {{'review': 100}}, not {limits!r}."
         )
     names = actions.tolist()
-    if unknown := [name for name in limits if name not in names]:
+    places = positions(limits, names)
+    if unknown := [name for name, at in zip(limits, places, strict=True) if at < 0]:
         raise InputError(f"limits names {listing(unknown)}, but the actions are {listing(names)}.")
     most = np.full(len(names), np.inf)
-    for name, limit in limits.items():
+    for at, (name, limit) in zip(places, limits.items(), strict=True):
         value = check_number(f"The limit on {name!r}", limit, 0)
         if (value > 1 and value % 1) or (value == 1 and not isinstance(limit, Integral)):
             raise InputError(
@@ -31,7 +33,13 @@ def read_limits(limits: Any, actions: Array, n_cases: int, batches: int = 1) -> 
                 "For one case write 1, and for all of them leave the limit out."
             )
         share = np.floor(value * n_cases * (1 + 4 * EPSILON))
-        most[names.index(name)] = share if value < 1 else value * batches
+        if 0 < value * n_cases < 1 and value < 1 and not share:
+            raise InputError(
+                f"A share of {value:g} of {n_cases:,} case(s) is less than one, so none could get "
+                f"{name!r}. Decide in batches of at least {np.ceil(1 / value):,.0f}. For single "
+                "cases, drop the limit, and add a large batch's shadow_price to that action's cost."
+            )
+        most[at] = share if value < 1 else value * batches
     if most.sum() < n_cases:
         raise InputError(
             f"The limits cannot be met: they allow actions for {most.sum():,.0f} of the "
@@ -69,6 +77,24 @@ def assign_within_limits(risk: Array, best: Array, most: Array, sizes: Array | N
     return actions
 
 
+def tied_cases(risk: Array) -> Array:
+    """Give the same number, (N,), to cases that would gain alike from each action, (N, A)."""
+    regret = risk - risk.min(axis=1, keepdims=True)
+    rounded = np.round(regret / (regret.max(initial=0) or 1), 9)
+    return np.unique(rounded, axis=0, return_inverse=True)[1]
+
+
+def shared_by_ties(actions: Array, ties: Array, sizes: Array, n_actions: int) -> Array:
+    """Return each case's chance of each action, (N, A), if tied cases draw lots for their places.
+
+    A limit must part tied cases somehow, and `assign_within_limits` goes by their order. No score
+    may depend on that order, since files are often sorted by outcome.
+    """
+    cells = np.bincount(ties * n_actions + actions, sizes + EPSILON, (ties.max() + 1) * n_actions)
+    totals = cells.reshape(-1, n_actions)[ties]
+    return totals / totals.sum(axis=1, keepdims=True)
+
+
 def shadow_prices(risk: Array, actions: Array, most: Array) -> Array:
     """Return what one more unit of each action's limit would save in all, (A,).
 
@@ -89,7 +115,7 @@ def shadow_prices(risk: Array, actions: Array, most: Array) -> Array:
 def _greatest(gain: Array, sizes: Array, room: float) -> Array:
     """Return the cases of greatest positive gain whose sizes fit a limit. Ties go to the first."""
     gaining = np.flatnonzero(gain > 0)
-    ranked = gaining[np.argsort(-gain[gaining], kind="stable")]
+    ranked = gaining[np.lexsort((sizes[gaining], -gain[gaining]))]
     return ranked[sizes[ranked].cumsum() <= room]
 
 

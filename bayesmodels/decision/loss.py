@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.labels import in_class_order, label_array, positions
+from bayesmodels.data.labels import in_class_order, label_array
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision.risk import Costs
 from bayesmodels.errors import InputError, UnavailableError, listing
 from bayesmodels.numerics.arrays import Array
@@ -157,18 +158,17 @@ class Loss(Record, kind="Loss"):
 
     def _columns(self, classes: Iterable[Any]) -> Array:
         wanted = label_array(classes).tolist()
-        if set(wanted) != set(self.classes.tolist()):
+        found = positions(wanted, self.classes.tolist())
+        if sorted(found) != [*range(len(self.classes))]:
             raise InputError(
                 f"The loss is for the true classes {listing(self.classes)}, but the classes are "
                 f"{listing(wanted)}. {self._mismatch_hint(wanted)}"
             )
-        return positions(wanted, self.classes.tolist())
+        return found
 
     def _mismatch_hint(self, wanted: list[Any]) -> str:
         if set(wanted) == set(self.actions.tolist()):
             return _TRANSPOSE_HINT
-        if set(map(str, wanted)) == set(map(str, self.classes.tolist())):
-            return "They differ in type: one has text where the other has numbers or booleans."
         return "Give a cost for each class and no other, with the same spelling."
 
     def __record__(self) -> Tree:

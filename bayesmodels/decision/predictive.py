@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_number, check_results_size
+from bayesmodels.data.frames import index_of
 from bayesmodels.data.labels import read_class_prior
 from bayesmodels.decision import sources
 from bayesmodels.decision.averaging import WeightedDraws, average_then_normalise, effective_number
@@ -142,6 +144,18 @@ class Predictive:
         table = np.asarray(inner.predict_proba(features))
         return cls(*sources.from_table(table, inner.classes_, cases))
 
+    @property
+    def class_prior(self) -> dict[Any, float] | None:
+        """The prevalence that the probabilities assume, by label, if it was stated."""
+        if (shares := self._posterior.class_prior) is None:
+            return None
+        return dict(zip(self.classes.tolist(), shares.tolist(), strict=True))
+
+    @property
+    def _pairing(self) -> pd.Index:
+        """The index that the cases' labels must agree with."""
+        return index_of(None, len(self.cases)) if self._positional else self.cases
+
     def probabilities(self) -> xr.DataArray:
         """Return p(class | x, data), with dims (obs, label)."""
         check_results_size(len(self.cases), 2 * len(self.classes))
@@ -168,8 +182,9 @@ class Predictive:
         old = read_class_prior(trained_on, self.classes, "trained_on")
         if not old.all():
             raise InputError("trained_on gives a class no share, so it has no evidence to move.")
-        log_ratio = safe_log(read_class_prior(new, self.classes, "new") / old)
-        return self._with(self._posterior.shifted(log_ratio))
+        shares = read_class_prior(new, self.classes, "new")
+        moved = self._posterior.shifted(safe_log(shares / old))
+        return self._with(replace(moved, class_prior=shares))
 
     def decide(self, loss: Loss | None = None, *, limits: Any = None) -> xr.Dataset:
         """Choose the action of least expected loss for each case.

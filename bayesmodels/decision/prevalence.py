@@ -5,7 +5,7 @@ same probabilities among members of class k. So p solves a small linear system. 
 calibrated probabilities nor the training prevalence, only that each class looks as it did.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 from bayesmodels.data.arguments import check_size, fix_seed
 from bayesmodels.data.tables import Table
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.errors import CalibrationWarning, FitError, silenced, warn
+from bayesmodels.errors import FitError, silenced
 from bayesmodels.numerics.arrays import EPSILON, Array, seeded, softmax
 from bayesmodels.numerics.matrices import DENSE
 
@@ -27,7 +27,6 @@ _SWEEPS = 30  # of Gibbs sampling, which starts near the posterior
 _UNLIKE_ANY_MIXTURE = 1e-4  # a p-value
 _SUM_WEIGHT = 1e3  # of the equation that the shares add up to 1
 _MEMBERS = 20_000  # of each class
-_MEMBERS_PER_DRAW = 200
 
 
 def confusion_draws(
@@ -99,10 +98,10 @@ def _at_the_boundary(confusion: Array, seen: Array, rng: np.random.Generator) ->
     draws = np.tile(_nearest(design.T, target), (N_DRAWS, 1))
     draws /= draws.sum(axis=1, keepdims=True)
     if chdtrc(len(target), ((target - draws[0] @ design) ** 2).sum()) < _UNLIKE_ANY_MIXTURE:
-        warn(
+        raise FitError(
             "No mixture of the classes would score as these cases do, so more than the prevalence "
-            "has changed, and this interval is too narrow. Look for a change in the measurements.",
-            CalibrationWarning,
+            "has changed. Look for a change in the measurements, or pass held_out= with labelled "
+            "rows from the same source as these."
         )
     for gaining in np.tile(np.arange(len(mean)), _SWEEPS):
         odds = draws.mean(axis=0) + EPSILON
@@ -137,24 +136,10 @@ def _bootstrapped_mean(rows: Array, counts: Array, rng: np.random.Generator) -> 
     return np.vstack([rng.dirichlet(counts, N_DRAWS // 10) @ rows for _ in range(10)])
 
 
-def simulated_confusion(
-    model: FittedModel, at_draws: Sequence[FittedModel], like: Table, rng: np.random.Generator
-) -> Array:
-    """Draw M by simulating members, given the model at each of some posterior draws.
-
-    The draws share their random numbers, so few members show the differences between them.
-    """
-
-    def simulate(truths: Sequence[FittedModel], count: int) -> Array:
-        seed = fix_seed(rng)
-        gaps = _simulated_gaps(model, like, count, seed)[1]
-        return _mean_probabilities(model, truths, gaps, seed)
-
-    centre = simulate([model], _MEMBERS)
-    if not at_draws:
-        return centre
-    confusion = simulate(at_draws, _MEMBERS_PER_DRAW)
-    return centre + confusion - confusion.mean(axis=0)
+def simulated_confusion(model: FittedModel, like: Table, rng: np.random.Generator) -> Array:
+    """Return M, (1, K, K), for classes that are known, by simulating their members."""
+    seed = fix_seed(rng)
+    return _mean_probabilities(model, _simulated_gaps(model, like, _MEMBERS, seed)[1], seed)
 
 
 def effect_of_gaps(
@@ -165,7 +150,7 @@ def effect_of_gaps(
     before, after = _simulated_gaps(model, like, count, seed)
     if (before == after)[:, model.modelled].all():
         return 0.0
-    then, now = (_mean_probabilities(model, [model], gaps, seed) for gaps in (before, after))
+    then, now = (_mean_probabilities(model, gaps, seed) for gaps in (before, after))
     return now - then
 
 
@@ -192,17 +177,13 @@ def _simulated_gaps(model: FittedModel, like: Table, count: int, seed: int) -> t
     return own, np.where(gaps_have_changed(by_class, batch), drawn, own)
 
 
-def _mean_probabilities(
-    model: FittedModel, truths: Sequence[FittedModel], gaps: Array, seed: int
-) -> Array:
-    """Score equally many members of each class under each truth, with these gaps, (K n, D)."""
+def _mean_probabilities(model: FittedModel, gaps: Array, seed: int) -> Array:
+    """Score equally many members of each class, with these gaps (K n, D), as M (1, K, K)."""
     count = len(gaps) // len(model.classes)
-    size = len(truths) * gaps.size
-    check_size(3 * size, "The simulated members", "Pass held_out=, or use StackedClassifier.")
-    codes = np.arange(len(model.classes)).repeat(count)
-    members = np.array([truth.members(codes, seeded(seed, "members")) for truth in truths])
-    values = np.where(gaps, np.nan, members).reshape(-1, members.shape[2])
+    check_size(3 * gaps.size, "The simulated members", "Pass held_out=.")
+    members = model.members(np.arange(len(model.classes)).repeat(count), seeded(seed, "members"))
+    values = np.where(gaps, np.nan, members)
     theorem = model.theorem(Table(values, model.columns, pd.RangeIndex(len(values)), True))
     with silenced():
         found = theorem.approximate.probabilities()
-    return found.reshape(len(truths), len(model.classes), count, -1).mean(axis=2)
+    return found.reshape(1, len(model.classes), count, -1).mean(axis=2)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import comb
 
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.errors import InputError, listing, progress

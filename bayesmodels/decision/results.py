@@ -40,15 +40,48 @@ def labelled(variables: dict[str, Any], index: pd.Index, **names: Array) -> xr.D
         name: value if isinstance(value, tuple) else ("obs", value)
         for name, value in variables.items()
     }
+    kind = xr.Dataset if index.nlevels == 1 and _fits_netcdf(index) else Dataset
     if not isinstance(index, pd.MultiIndex):
         attributes = {} if index.name is None else {"index_name": index.name}
-        return writable(
-            xr.Dataset(data, {"obs": ("obs", index.rename("obs"), attributes), **names})
-        )
+        return writable(kind(data, {"obs": ("obs", index.rename("obs"), attributes), **names}))
     if {*index.names} & {"obs", *data, *names}:
         index = index.set_names([f"obs_{name}" for name in index.names])
     cases = xr.Coordinates.from_pandas_multiindex(index, "obs")
-    return writable(xr.Dataset(data, names)).assign_coords(cases)
+    return writable(kind(data, names)).assign_coords(cases)
+
+
+class Dataset(xr.Dataset):
+    """A result whose cases have an index that netCDF lacks, such as a MultiIndex or zoned times."""
+
+    __slots__ = ()
+
+    def to_netcdf(self, *arguments: Any, **options: Any) -> Any:
+        """Write each level of the index as a coordinate, with zoned times in UTC."""
+        found = xr.Dataset(self.data_vars, self.coords, self.attrs)
+        if (index := self.indexes.get("obs")) is not None:
+            found = found.drop_vars(["obs", *index.names], errors="ignore")
+            for name, level in index.to_frame().items():
+                plain = level.dt.tz_convert(None) if getattr(level.dtype, "tz", None) else level
+                found.coords[name] = "obs", plain.to_numpy(None if _fits_netcdf(plain) else str)
+        return writable(found).to_netcdf(*arguments, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return DataArray(found) if isinstance(found, xr.DataArray) else found
+
+
+class DataArray(xr.DataArray):
+    """One variable of such a result."""
+
+    __slots__ = ()
+
+    def to_netcdf(self, *arguments: Any, **options: Any) -> Any:
+        """Write it as `Dataset` does."""
+        return Dataset({self.name or "value": self}).to_netcdf(*arguments, **options)
+
+
+def _fits_netcdf(values: pd.Index | pd.Series) -> bool:
+    return isinstance(values.dtype, np.dtype | pd.StringDtype)
 
 
 def writable(result: xr.Dataset) -> xr.Dataset:

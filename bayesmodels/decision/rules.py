@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.labels import check_distribution, label_array, positions
-from bayesmodels.data.warnings import warn_if_not_logs
+from bayesmodels.data.labels import check_distribution, label_array
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.risk import choose
-from bayesmodels.errors import InputError, listing
+from bayesmodels.errors import InputError, listing, warn
 from bayesmodels.numerics.arrays import Array, safe_log
 
 
@@ -166,7 +166,11 @@ def _logs(log_likelihood: Any, likelihood: Any, classes: Array | None) -> tuple[
         raise InputError("Pass either log_likelihood or likelihood=, and not both.")
     if likelihood is None:
         classes, values = _read("log_likelihood", log_likelihood, classes)
-        warn_if_not_logs(values)
+        if (values >= 0).all() and values.any():  # logs are seldom all positive
+            warn(
+                "No value of log_likelihood is negative, so these may be likelihoods rather than "
+                "their logs. If so, pass them as likelihood=."
+            )
         return classes, values
     classes, values = _read("likelihood", likelihood, classes)
     if (values < 0).any():

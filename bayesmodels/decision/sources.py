@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.labels import check_distribution, label_array, positions
+from bayesmodels.data.labels import check_distribution, label_array
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import read_table
-from bayesmodels.data.warnings import warn_if_outcomes
 from bayesmodels.distributions.class_posterior import ClassPosterior
 from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import Array, Rows, safe_log
@@ -71,7 +71,11 @@ def from_probabilities(array: Any, dims: Dimensions, classes: Any) -> Source:
     array = dims.arrange(array)
     for case in np.array_split(array.to_numpy(), array.size // 2**20 + 1, axis=1):
         check_distribution("The probabilities", np.moveaxis(case, 0, -1).astype(np.float64))
-    warn_if_outcomes(array.to_numpy())
+    if array.ndim > 2 and array.isin([0, 1]).all() and array.std(array.dims[2:]).any():
+        raise InputError(
+            "Every draw is 0 or 1, so these are outcomes rather than probabilities. Pass the draws "
+            "of the probability itself."
+        )
     return _from_draws(array, classes, lambda block: safe_log(block / block.sum(axis=0)))
 
 
@@ -110,7 +114,9 @@ def _class_names(own: Any, given: Any, n_classes: int) -> Array:
         given = label_array(given)
         # pandas and PyMC number an axis that has no names, and False == 0, which is a name.
         numbered = names.dtype != bool and names.tolist() == [*range(n_classes)]
-        if len(given) != n_classes or not (numbered or (positions(given, names) >= 0).all()):
+        if len(given) != n_classes or not (
+            numbered or (positions(given, names, alike=False) >= 0).all()
+        ):
             raise InputError(
                 f"classes= names {listing(given)}, but the probabilities are for "
                 f"{listing(names)}. Leave it out, or give one name for each."

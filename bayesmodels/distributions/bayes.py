@@ -199,7 +199,9 @@ class BayesTheorem:
             joined, importance = allocate(softmax(self._logits(logs), axis=0).T, plan.n_draws)
             if (relevance := pattern.densities.log_relevance(cases, noise)) is not None:
                 own = np.take_along_axis(relevance, joined[None], axis=0)[0]
-                importance = _reweighted(importance, joined, own)
+                moved = importance * np.exp(np.maximum(own, LOG_NOTHING / 2))
+                # A calibration can make a class likely whose draws are all far from the case.
+                importance = moved if self.narrowing == 1 else _rescaled(moved, importance, joined)
         drawn = pattern.densities.log_joint_draws(cases, noise, offset, joined)
         if self.narrowing != 1 and not plan.integrated:
             drawn = narrowed(drawn, importance, self.narrowing, prevalence)
@@ -211,12 +213,11 @@ class BayesTheorem:
         return lambda rows: (logs.repeat(len(self.values[rows]), axis=1), None)
 
 
-def _reweighted(weights: Array, classes: Array, log_factors: Array) -> Array:
-    """Multiply the draws' weights (n, S) by factors, and keep each case's total for each class."""
+def _rescaled(weights: Array, like: Array, classes: Array) -> Array:
+    """Scale the draws' weights (n, S) to the totals of others, for each case and class."""
     cells = classes + (int(classes.max()) + 1) * np.arange(len(classes))[:, None]
-    moved = weights * np.exp(np.maximum(log_factors, LOG_NOTHING / 2))
-    before, after = (np.bincount(cells.ravel(), x.ravel())[cells] for x in (weights, moved))
-    return moved / after * before
+    own, wanted = (np.bincount(cells.ravel(), x.ravel())[cells] for x in (weights, like))
+    return weights / own * wanted
 
 
 def narrowed(logits: Array, weight: Array | None, temperature: float, prevalence: Array) -> Array:

@@ -83,7 +83,8 @@ class Predictions(NamedTuple):
             joint = powers[:, None, None] * logs + np.log(counts + 1)[:, None]
             terms = np.exp(np.maximum(joint, LOG_NOTHING))  # exp is slow where it underflows
             total = terms.sum(axis=1)
-            scores[at] = (joint[:, self.codes, rows] - np.log(total)) @ self.weights
+            labels = joint[:, self.codes, rows] - np.log(total)
+            scores[at] = np.where(np.isneginf(labels), LOG_NOTHING, labels) @ self.weights
             expected = np.einsum("tkn,kn->tn", terms, np.maximum(logs, LOG_NOTHING / powers.min()))
             means[at] = expected / total @ self.weights
         return scores, means

@@ -24,7 +24,7 @@ class ClassPosterior:
 
     `integrated_draws` have the same mean as `draws`, with less Monte Carlo error. `why_no_draws`
     marks a model that is uncertain but cannot say by how much. `overconfidence` gives any finding
-    that the probabilities are too sure.
+    that the probabilities are too sure. `class_prior` (K,) is any prevalence that was stated.
     """
 
     exact: Callable[[], Array] | None = None
@@ -34,6 +34,7 @@ class ClassPosterior:
     integrated_draws: DrawGroups | None = None
     why_no_draws: str | None = None
     overconfidence: Callable[[], str | None] | None = None
+    class_prior: Array | None = None
 
     @property
     def draws_to_average(self) -> DrawGroups | None:
@@ -47,8 +48,7 @@ class ClassPosterior:
 
     def warn_if_overconfident(self) -> None:
         """Warn before a decision, whose real loss would then exceed the expected."""
-        if self.overconfidence and (finding := self.overconfidence()):
-            warn(finding, CalibrationWarning)
+        warn_if_overconfident(self.overconfidence() if self.overconfidence else None)
 
     def shifted(self, log_ratio: Array) -> ClassPosterior:
         """Multiply each class's prior by a ratio, (K,) in logs."""
@@ -78,7 +78,13 @@ class ClassPosterior:
         if self.draws is None:
             return self
         draws = _mapped(self.draws, normalise)
-        return ClassPosterior(draws=draws, n_draws=self.n_draws, overconfidence=self.overconfidence)
+        return replace(self, exact=None, draws=draws, conditioned_draws=None, integrated_draws=None)
+
+
+def warn_if_overconfident(finding: str | None) -> None:
+    """Pass on any finding that an estimate's probabilities are too sure."""
+    if finding:
+        warn(finding, CalibrationWarning)
 
 
 def _mapped(

@@ -6,20 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesmodels.data.fingerprint import Fingerprint
 from bayesmodels.data.labels import label_array, read_class_prior
+from bayesmodels.data.outliers import refuse_codes, screen_far_cases
 from bayesmodels.data.profiles import rounded_range
-from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.tables import Columns, Table, read_table
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.warnings import warn_of_blank_cases, warn_of_far_cases
+from bayesmodels.data.usable import CompleteRows
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.distributions.calibration import Calibration, Pooled
 from bayesmodels.distributions.class_posterior import ClassPosterior
 from bayesmodels.distributions.class_weights import ClassWeights, FixedWeights
+from bayesmodels.errors import CaseWarning, is_screened, listing, warn
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record
+from bayesmodels.numerics.blocks import extremes
+from bayesmodels.storage.records import Record, Tree
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +47,7 @@ class FittedModel(Record, kind="model"):
     span: Array | None = None
     extremes: Array | None = None
     training_gaps: Array | None = None
+    fingerprint: Fingerprint | None = None
 
     @classmethod
     def of(cls, sample: CompleteRows, classes: Array, **model: Any) -> Self:
@@ -99,31 +103,44 @@ class FittedModel(Record, kind="model"):
     def read(self, X: Any, owner: str = "the model") -> Table:
         """Read new cases. A column that the model ignores may hold anything."""
         ignored = ~(self.modelled | self.columns.is_covariate)
-        return read_table(X, self.columns, owner=owner, ignored=ignored)
+        table = read_table(X, self.columns, owner=owner, ignored=ignored)
+        if not is_screened():
+            values = table.values
+            values = values if table.sides is None else np.where(table.sides, np.nan, values)
+            seen = self._ranges[1]
+            ends = np.where(np.isnan(seen), np.nan, extremes(values))
+            refuse_codes(values, ends, seen, self.columns.names)
+        return table
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether a file would give away a training row, though its user might not expect that."""
+        return False
 
     @property
     def has_subjects(self) -> bool:
         """Whether it knows how alike a subject's rows are."""
         return False
 
-    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
-        """Tell whether many of these rows, with all their columns, were among the training rows.
+    def has_seen(self, rows: LabelledRows) -> bool | None:
+        """Tell whether many of these rows were training rows, or return `None` if it cannot."""
+        own = self.fingerprint
+        return own.overlaps(Fingerprint.of(rows.values, self.columns)) if own else None
 
-        `if_unsure` is the answer where the only sign is that they are many enough to hold those.
-        """
-        return False
-
-    def warn_of_far_cases(self, table: Table) -> None:
-        """Warn of values that are nothing like the training rows'."""
-        if self.used.any() and (usual := self.usual_range) is not None:
-            values = table.values if self.used.all() else table.values[:, self.used]
-            seen = usual if self.extremes is None else self.extremes
-            warn_of_far_cases(values, usual, seen, self.columns.pick(self.used), table.index)
+    def screen_far_cases(self, table: Table, *, refuse_batch: bool = False) -> None:
+        """Warn of values that are nothing like the training rows', or refuse a batch of those."""
+        names = self.columns.names
+        screen_far_cases(table.values, self._ranges, names, table.index, refuse_batch=refuse_batch)
 
     def warn_of_blank_cases(self, table: Table) -> None:
         """Warn of cases that have no value in any column that bears on the class."""
-        if table.incomplete:
-            warn_of_blank_cases(table.values[:, self.modelled], table.index)
+        if table.incomplete and (blank := np.isnan(table.values[:, self.modelled]).all(1)).any():
+            warn(
+                f"Case(s) {listing(table.index[blank])} have no value in any feature, so their "
+                "results rest on the class prior alone. Measure them, or drop them with "
+                "X.dropna(how='all').",
+                CaseWarning,
+            )
 
     def theorem(self, table: Table, class_prior: Any = None) -> BayesTheorem:
         """Apply the model to cases, at another prevalence if one is given."""
@@ -162,6 +179,19 @@ class FittedModel(Record, kind="model"):
         It is for new members that lack the features which the cases in a table lack.
         """
         return None
+
+    def __record__(self) -> Tree:
+        # Files of release 0.3 had a training row here, which must not be passed on.
+        return super().__record__() | {"constants": np.where(self.used, np.nan, self.constants)}
+
+    @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        """The usual range and the one that was seen, (2, D), with NaN where there is none."""
+        usual, seen = np.full((2, 2, len(self.columns)), np.nan)
+        if self.used.any() and self.usual_range is not None:
+            usual[:, self.used] = self.usual_range
+            seen[:, self.used] = self.usual_range if self.extremes is None else self.extremes
+        return usual, seen
 
     @cached_property
     def _predictive_densities(self) -> Distribution:

@@ -20,7 +20,7 @@ from bayesmodels.numerics.arrays import Array
 
 _MOST_R_HAT = 1.01
 _FEWEST_ESS_PER_CHAIN = 100
-_MOST_CAPPED = 0.05  # of the draws, whose trajectories were cut short; PyMC warns at this too
+_MOST_CAPPED = 0.05  # of a chain's draws, whose trajectories were cut short, as in PyMC
 _FEWEST_DRAWS = 4  # ArviZ's diagnostics need this many in each chain
 NUTS_ADVICE = "Use chains=4 and more draws, or sampler_kwargs={'tune': 2000}."
 GIBBS_ADVICE = "Use chains=4 and more draws, or engine='pymc' if many values are missing."
@@ -44,7 +44,7 @@ def diagnose(
         "ess_tail": (worst["ess_tail"].min(), fewest, "Raise draws."),
     }
     if nuts is not None:
-        capped = float(nuts["maxdepth_reached"].mean())
+        capped = float(nuts["maxdepth_reached"].mean("draw").max())
         rows["max_treedepth"] = (capped, _MOST_CAPPED, "Pass sampler_kwargs={'maxdepth': 12}.")
     table = pd.DataFrame(list(rows.values()), list(rows), ["value", "limit", "advice"])
     at_least = table.index.str.startswith("ess")

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.data.level_counts import LevelCounts
+from bayesmodels.data.covariates import regressor_columns
 from bayesmodels.data.profiles import usual_range
 from bayesmodels.data.study import Study
 from bayesmodels.data.tables import Table
@@ -27,12 +27,11 @@ from bayesmodels.distributions.study import StudyCases
 from bayesmodels.distributions.transformed import Warped
 from bayesmodels.engines.base import Solution, Trace
 from bayesmodels.engines.training import Training
-from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, warn
+from bayesmodels.errors import CalibrationWarning, UnavailableError, warn
 from bayesmodels.models.specification import Specification
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.records import KINDS, Tree
 
-_SIMULATED_DRAWS = 300
 _TRAINED = "trained Gaussian fit"
 # These properties of a `Training` are saved, since the rows are not. Each has its key in a file.
 _SAVED_RESULTS = {
@@ -119,12 +118,24 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         self.warps.check(rows.values, self.columns)
         return replace(rows, values=self.warps.apply(rows.values))
 
-    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
-        # With an empty class, it could not be refitted to folds of them.
-        if self.training is None or not (likelihood := self.training.likelihood).counts.all():
+    @property
+    def holds_rows(self) -> bool:
+        """A class's mean is its only row, and with its scatter it gives away two."""
+        if self.training is None:
             return False
-        levels = likelihood.levels and LevelCounts.of(rows, self.columns, len(self.classes))
-        return likelihood.includes(self.on_model_scale(rows), levels, if_unsure=if_unsure)
+        count = self.training.likelihood.statistics.count
+        return bool(((count > 0) & (count < 2 + (self.used.sum() > 1))).any())
+
+    @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        usual, seen = super()._ranges
+        if regression := self.training and self.training.likelihood.regression:
+            for at, ends in zip(
+                regressor_columns(self.columns), regression.usual_range.T, strict=True
+            ):
+                if self.columns.covariates[at] is None:
+                    usual[:, at] = seen[:, at] = ends
+        return usual, seen
 
     def require_training(self) -> Training:
         """Return the training, or say why there is none."""
@@ -211,35 +222,14 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         return Draws(self.weights.mean[None], estimate, self.effects).normals()
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
-        """Bootstrap any held-out rows, since real classes are seldom Gaussian; or else simulate."""
-        if self.columns.covariates or like.sides is not None:
-            raise InputError(
-                "This model cannot simulate the covariates or the limits of new members. Pass "
-                "held_out=(X, y), with labelled rows of every class that it has not seen."
-            )
-        if self.training and self.training.held_rows:
-            return confusion_draws(*self.training.held_rows, rng) + effect_of_gaps(self, like, rng)
-        if self.densities.traits.is_known and self.method != "given":
-            warn(
-                "A point estimate has no doubt about its classes, so this interval is too narrow. "
-                "Use method='posterior', or pass held_out=.",
-                CalibrationWarning,
-            )
-        at_draws = [] if self.densities.traits.is_known else self._at_draws()
-        return simulated_confusion(self, at_draws, like, rng)
-
-    def _at_draws(self) -> list[Self]:
-        """Return the model at some posterior draws, each taken as known."""
-        parameters = self.densities.draw(_SIMULATED_DRAWS, self.seed)
-        picked = np.linspace(0, len(parameters.mean) - 1, _SIMULATED_DRAWS).astype(int)
-        known = [replace(self, densities=parameters.at(draw), predictive=None) for draw in picked]
-        if (categories := self.categories) is None:
-            return known
-        shares = categories.draw(_SIMULATED_DRAWS, self.seed)
-        return [
-            replace(fit, categories=Categorical(own, categories.sizes))
-            for fit, own in zip(known, shares, strict=True)
-        ]
+        """Bootstrap held-out rows, since real classes are seldom Gaussian. Simulate known ones."""
+        if like.sides is not None:
+            return None
+        if self.training is None:
+            return simulated_confusion(self, like, rng) if self.densities.traits.is_known else None
+        if not (held := self.training.held_rows):
+            return None
+        return confusion_draws(*held, rng) + effect_of_gaps(self, like, rng)
 
     def __kind__(self) -> str | None:
         return _TRAINED if self.training else super().__kind__()

@@ -8,11 +8,12 @@ from bayesmodels.conjugate.closed_form import ClosedForm
 from bayesmodels.conjugate.hierarchical import worth_of_scatter
 from bayesmodels.conjugate.shares import share_prior
 from bayesmodels.data.copies import are_mostly_copied
+from bayesmodels.data.fingerprint import Fingerprint
 from bayesmodels.data.profiles import rounded_range
 from bayesmodels.data.sample import typical_gaps
-from bayesmodels.data.screening import check_column_kinds
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
+from bayesmodels.data.usable import refuse_two_valued
 from bayesmodels.data.warps import Warps
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
@@ -27,7 +28,7 @@ from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.settings import POSTERIOR_METHODS, Settings, choose_engine
 from bayesmodels.engines.study.stand_ins import study_likelihood
 from bayesmodels.engines.training import Training, unbiased
-from bayesmodels.errors import FitError, InputError, listing, warn
+from bayesmodels.errors import FitError, InputError, is_screened, listing, warn
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.blocks import extremes
 from bayesmodels.priors.base import Prior
@@ -37,10 +38,9 @@ def fit_rows(settings: Settings, training: TrainingSet) -> GaussianFit:
     """Fit to rows in memory, which may have gaps."""
     warps = settings.warp.chosen(training)
     likelihood = _likelihood(settings, warps.training(training))
-    check_column_kinds(likelihood.tally, likelihood.used)
     sample = likelihood.tally.sample
     counted = training.rows.weights is not None or training.rows.subjects is not None
-    if not counted and sample and are_mostly_copied(sample):
+    if not (counted or is_screened()) and sample and are_mostly_copied(sample):
         warn(
             "Many rows are exact copies of each other, and each counts as new evidence, so the "
             "stated doubt is too small. Drop copies that came from a merge or from oversampling, "
@@ -51,7 +51,10 @@ def fit_rows(settings: Settings, training: TrainingSet) -> GaussianFit:
     constants = np.where(training.empty_columns(), np.nan, fit.constants)
     for at, names in training.columns.covariates.items():
         constants[:, at] = training.rows.values[:, at].mean() if names is None else np.nan
-    return replace(fit, constants=constants, training_gaps=typical_gaps(training))
+    fingerprint = Fingerprint.of(training.rows.values, training.columns)
+    return replace(
+        fit, constants=constants, training_gaps=typical_gaps(training), fingerprint=fingerprint
+    )
 
 
 def _likelihood(settings: Settings, training: TrainingSet) -> Likelihood:
@@ -65,8 +68,10 @@ def _likelihood(settings: Settings, training: TrainingSet) -> Likelihood:
 def fit_tally(settings: Settings, tally: Tally) -> GaussianFit:
     """Fit to the statistics of rows that miss no numeric value."""
     likelihood = Likelihood.of_tally(settings.family, tally, settings.prior.sets_scale)
-    check_column_kinds(tally, likelihood.used)
-    return solve(settings, likelihood, settings.warp.fixed(tally.columns))
+    if settings.roles.auto:
+        refuse_two_valued(tally, likelihood.used)
+    fit = solve(settings, likelihood, settings.warp.fixed(tally.columns))
+    return replace(fit, fingerprint=tally.fingerprint)
 
 
 def solve(
@@ -105,7 +110,8 @@ def solve(
 def tally_rows(settings: Settings, training: TrainingSet) -> Tally:
     """Summarise one batch of rows."""
     warped = settings.warp.fixed(training.columns).training(training)
-    return Tally.of(warped, correlated=settings.family.shape.correlated)
+    tally = Tally.of(warped, correlated=settings.family.shape.correlated)
+    return replace(tally, fingerprint=Fingerprint.of(training.rows.values, training.columns))
 
 
 def check_counts(settings: Settings, tally: Tally) -> None:
@@ -156,8 +162,8 @@ def _engine(settings: Settings, likelihood: Likelihood) -> Engine:
     options = settings.sampling.options
     engine = choose_engine(settings.engine, likelihood, settings.prior, nuts_options=bool(options))
     if options and not (engine.name == "pymc" and settings.method in POSTERIOR_METHODS):
-        warn(
-            f"sampler_kwargs {listing(options)} are ignored, since this fit does not run "
+        raise InputError(
+            f"sampler_kwargs {listing(options)} would be ignored, since this fit does not run "
             "NUTS. Leave them out, or use engine='pymc' with method='posterior'."
         )
     return engine

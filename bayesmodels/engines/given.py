@@ -175,12 +175,17 @@ def _named_draws(idata: Any, var_names: Any) -> dict[str, xr.DataArray]:
 
 
 def _refuse_other_scales(posterior: xr.Dataset, observed: xr.Dataset | None) -> None:
-    """Refuse draws of this package's models with categories or warps, which would be lost."""
+    """Refuse draws that have categories, slopes or warps, which would be lost."""
     if "share" in posterior and "level" in posterior["share"].dims:
         raise InputError(
             "These draws have the shares of categorical columns, which from_posterior would "
             "ignore. Use the fitted classifier itself, or Predictive.from_log_joint; or drop "
             "'share' from the posterior to use the numeric columns alone."
+        )
+    if "slope" in posterior and {"covariate", "feature"} <= set(posterior["slope"].dims):
+        raise InputError(
+            "These draws have the slopes of covariates, which from_posterior would ignore. Use the "
+            "fitted classifier itself, or Predictive.from_log_joint."
         )
     if "warp" in posterior.coords or (observed is not None and "warped_x" in observed):
         raise InputError(

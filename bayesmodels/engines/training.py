@@ -100,7 +100,12 @@ class Training:
     def held_rows(self) -> tuple[Array, Array, Array] | None:
         """Some training rows' held-out probabilities (n, K), classes (n,) and weights (n,)."""
         model = self._held_out_model
-        if model is None or self.likelihood.needs_rows:  # new members may lack other features
+        likelihood = self.likelihood
+        if (
+            not model
+            or likelihood.regression
+            or (likelihood.needs_rows and not self.reported_prior)
+        ):
             return None
         calibration = self.calibration
         held: Predictions

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, MappingView
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import has_fit_parameter
 
 from bayesmodels.data.arguments import check_count, check_size, fix_seed
-from bayesmodels.data.screening import CompleteRows
 from bayesmodels.data.tables import Columns, Table, as_input
 from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.usable import CompleteRows
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.errors import InputError, without_mathjax
 from bayesmodels.numerics.arrays import Array, seeded
@@ -27,13 +28,33 @@ class Estimator(Record, BaseEstimator):
     _fitted: FittedModel
     _columns: Columns
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, include_rows: bool = False) -> None:
         """Write the fitted model to one netCDF file, for `bayesmodels.load`.
 
         The file holds no pickle. An old file at `path` stays whole until the new one is complete.
+
+        Parameters
+        ----------
+        path : str or path
+        include_rows : bool
+            Allow a file that gives away training rows, as that of a stack does. Kernel and
+            neighbour estimators plainly hold their rows, and need no such leave.
         """
-        self._require_fit()
+        self._check_saving(include_rows)
         netcdf.write(encode(self), path)
+
+    def _check_saving(self, include_rows: bool) -> None:
+        if self._model.holds_rows and not include_rows:
+            raise InputError(
+                f"The file of this {type(self).__name__} would give away training rows, as those "
+                "of a stack or of a class of one or two rows do. If whoever gets the file may see "
+                "them, pass include_rows=True."
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # An iterator would be used up by the first fit, and neither kind can be cloned.
+        is_fleeting = isinstance(value, Iterator | MappingView)
+        super().__setattr__(name, list(value) if is_fleeting else value)
 
     @property
     def _model(self) -> FittedModel:

@@ -10,17 +10,19 @@ import xarray as xr
 from sklearn.base import ClassifierMixin
 
 from bayesmodels.data.arguments import check_results_size
-from bayesmodels.data.labels import read_labels
+from bayesmodels.data.frames import index_of
+from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
+from bayesmodels.data.reading import read_subjects, read_weights
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import Columns, Table, as_input
-from bayesmodels.data.training import read_subjects, read_weights
-from bayesmodels.data.warnings import warn_of_unseen_labels
 from bayesmodels.decision import Loss, Predictive
 from bayesmodels.decision.loss import check_loss, costs_for
 from bayesmodels.decision.measuring import value_of_measuring
 from bayesmodels.decision.predictive import log_probabilities
 from bayesmodels.decision.reasons import reasons
 from bayesmodels.decision.results import explanation, feature_table
-from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, warn
+from bayesmodels.distributions.class_posterior import warn_if_overconfident
+from bayesmodels.errors import InputError, UnavailableError
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.partitions import is_dask, lazy_on_dask, mean_score
 from bayesmodels.numerics.arrays import Array
@@ -63,10 +65,12 @@ class Classifier(ClassifierMixin, Estimator):
         if is_dask(X):
             return mean_score(self.score, X, y, sample_weight)
         predicted = self.predict(X)
-        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(predicted))
-        labels = read_labels(y, index)
-        warn_of_unseen_labels(labels, self.classes_)
-        right = labels.astype(object) == predicted.astype(object)
+        index = index_of(X, len(predicted))
+        codes, labels = pd.factorize(read_labels(y, index))
+        known = positions(labels.tolist(), self.classes_.tolist())
+        if (known < 0).all():  # a few may be of a class that the training rows lacked
+            known_codes(labels, self.classes_)
+        right = known[codes] == pd.Index(self.classes_).get_indexer(predicted)
         return float(np.average(right, weights=read_weights(sample_weight, index)))
 
     def predictive(self, X: Any, *, class_prior: Any = None, groups: Any = None) -> Predictive:
@@ -247,7 +251,7 @@ class Classifier(ClassifierMixin, Estimator):
         """
         table = _plain("value_of_measuring", self._read(X))
         model = self._model
-        model.warn_of_far_cases(table)
+        model.screen_far_cases(table)
         costs = costs_for(
             check_loss(self._loss(loss), self.classes_),
             self.classes_,
@@ -255,8 +259,7 @@ class Classifier(ClassifierMixin, Estimator):
             positional=table.positional or None,
         )
         found = value_of_measuring(model, model.theorem(table, class_prior), costs)
-        if finding := self._fitted.overconfidence:
-            warn(finding, CalibrationWarning)
+        warn_if_overconfident(model.overconfidence)
         return feature_table(found, table, model.modelled)
 
     @property
@@ -267,12 +270,12 @@ class Classifier(ClassifierMixin, Estimator):
     def _cases(self, X: Any) -> Table:
         """Read cases that will be acted on."""
         table = self._read(X)
-        self._model.warn_of_far_cases(table)
+        self._model.screen_far_cases(table)
         self._model.warn_of_blank_cases(table)
         return table
 
     def _loss(self, loss: Loss | None) -> Loss | None:
-        """Return the loss that a method was given, after any warning about it."""
+        """Return the loss to use, from the one that a method was given."""
         return loss
 
     def _predictive(self, table: Table, class_prior: Any, groups: Any = None) -> Predictive:
@@ -283,7 +286,9 @@ class Classifier(ClassifierMixin, Estimator):
             cases = names, False
         posterior = self._model.class_posterior(table, class_prior)
         finding = partial(getattr, self._fitted, "overconfidence")  # worked out once, if wanted
-        posterior = replace(posterior, overconfidence=finding)
+        stated = self.class_prior_ if self._has_stated_prior else None
+        stated = stated if class_prior is None else read_class_prior(class_prior, self.classes_)
+        posterior = replace(posterior, overconfidence=finding, class_prior=stated)
         return Predictive(posterior, self.classes_, *cases, of_subjects=groups is not None)
 
     def _subjects(self, groups: Any, table: Table) -> tuple[Array, pd.Index]:
@@ -292,7 +297,7 @@ class Classifier(ClassifierMixin, Estimator):
                 "groups needs a model that knows how alike a subject's rows are. Use "
                 "GaussianClassifier().fit(X, y, groups=...), or leave groups out."
             )
-        return read_subjects(groups, table.index)
+        return read_subjects(groups, table.pairing)
 
     def _name(self, columns: Columns, classes: Array) -> Self:
         self.classes_ = classes.copy()

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_choice, check_count, fix_seed, is_auto
-from bayesmodels.data.screening import CompleteRows, complete_rows
-from bayesmodels.data.training import ONLY_LABEL, LabelledRows, read_sample
+from bayesmodels.data.reading import read_sample
+from bayesmodels.data.training import ONLY_LABEL, LabelledRows
+from bayesmodels.data.usable import CompleteRows, complete_rows
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.class_weights import LONE_CLASS
 from bayesmodels.distributions.fitted import FittedModel
@@ -43,7 +44,7 @@ class PointDensity(Density):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from rows (N, D), with optional frequencies (N,). `y` is ignored.
 
-        Incomplete rows are left out, with a warning.
+        A missing value is filled in from the nearest complete row.
         """
         sample = complete_rows(
             read_sample(X, sample_weight), keep_constant=not self._needs_spread()

@@ -11,10 +11,12 @@ from sklearn.base import clone
 
 from bayesmodels.data.arguments import check_auto_number, check_count, check_finite, fix_seed
 from bayesmodels.data.copies import distinct_rows
+from bayesmodels.data.fingerprint import Fingerprint
 from bayesmodels.data.folds import Folds
 from bayesmodels.data.labels import check_classes, read_class_prior
-from bayesmodels.data.screening import CompleteRows, complete_rows
-from bayesmodels.data.training import LabelledRows, TrainingSet, read_training
+from bayesmodels.data.reading import read_training
+from bayesmodels.data.training import LabelledRows, TrainingSet
+from bayesmodels.data.usable import CompleteRows, complete_rows
 from bayesmodels.distributions.base import Distribution
 from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate, pooled
@@ -23,7 +25,7 @@ from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.distributions.nonparametric import neighbours
 from bayesmodels.distributions.nonparametric.points import Points
 from bayesmodels.distributions.per_class import OtherDensity, PerClass
-from bayesmodels.errors import FitError, InputError, listing, silenced
+from bayesmodels.errors import FitError, InputError, already_screened, listing, silenced
 from bayesmodels.estimators.base import Density, fit_density
 from bayesmodels.estimators.classifier import Classifier, ProperClassifier
 from bayesmodels.estimators.densities import KernelDensity
@@ -119,7 +121,7 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from rows (N, D), labels (N,) and optional frequencies (N,).
 
-        Incomplete rows count towards the class prior only, with a warning.
+        A missing value is filled in from the nearest complete row of its class.
         """
         template = KernelDensity() if self.density is None else self.density
         if isinstance(template, type) or not hasattr(template, "score_samples"):
@@ -145,6 +147,7 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
             calibration=calibration,
             n_draws=n_draws,
             seed=seed,
+            fingerprint=Fingerprint.of(training.rows.values, training.columns),
         )
         return self._commit(model, densities_=densities)
 
@@ -152,6 +155,12 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
     def temperature_(self) -> float:
         """The temperature in use."""
         return self._model.temperature
+
+    def _check_saving(self, include_rows: bool) -> None:
+        super()._check_saving(include_rows)
+        for density in self.densities_.values():
+            if isinstance(density, Density):
+                density._check_saving(include_rows)
 
 
 class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
@@ -203,7 +212,7 @@ class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from rows (N, D), labels (N,) and optional frequencies (N,).
 
-        Incomplete rows count towards the class prior only, with a warning.
+        A missing value is filled in from the nearest complete row of its class.
         """
         training = read_training(X, y, sample_weight)
         weights = _class_weights(training, self.class_prior)
@@ -211,7 +220,10 @@ class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
         points = Points.of(sample.rows)
         counts = neighbours.class_counts(sample.rows, len(training.classes))
         found, curve = neighbours.fit_neighbours(points, counts, self.n_neighbors, self.standardize)
-        model = FittedModel.of(sample, training.classes, weights=weights, densities=found)
+        fingerprint = Fingerprint.of(training.rows.values, training.columns)
+        model = FittedModel.of(
+            sample, training.classes, weights=weights, densities=found, fingerprint=fingerprint
+        )
         return self._commit(model, curve_=curve)
 
     @property
@@ -239,7 +251,8 @@ def _fit_classes(
         members = replace(members, codes=np.zeros_like(members.codes))
         try:
             if isinstance(density, Density):
-                density._fit_class(members, everyone, seed)
+                with already_screened():
+                    density._fit_class(members, everyone, seed)
             else:
                 fit_density(density, members)
         except FitError as error:

@@ -8,9 +8,11 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bayesmodels.data.arguments import check_count
+from bayesmodels.data.fingerprint import Fingerprint
 from bayesmodels.data.labels import check_classes
+from bayesmodels.data.reading import read_training
 from bayesmodels.data.tables import Columns
-from bayesmodels.data.training import TrainingSet, read_training
+from bayesmodels.data.training import TrainingSet
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import operating_curve, two_way_costs
 from bayesmodels.distributions.gaussian.fisher import fisher_directions, project
@@ -18,7 +20,7 @@ from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.fitting import solve
 from bayesmodels.engines.settings import read_settings
-from bayesmodels.errors import InputError, listing, warn
+from bayesmodels.errors import InputError, listing
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.estimators.partitions import lazy_on_dask
@@ -41,7 +43,8 @@ class FisherDiscriminant(
     n_components : int, optional
         The directions that `transform` keeps. By default all, which is min(D, K - 1).
     loss : Loss, optional
-        Two actions for two classes, to place the threshold. By default, least error.
+        Two actions for two classes, which place the threshold, and which `decide` takes if it is
+        given no other. By default, least error.
     class_prior : "uniform" or mapping by label, optional
         By default, the classes' shares.
 
@@ -109,7 +112,7 @@ class FisherDiscriminant(
                 classes, rows.codes, score, costs, fit.weights.mean, rows.weights, middle
             ).threshold
         return self._commit(
-            fit.bare(),
+            replace(fit.bare(), fingerprint=Fingerprint.of(training.rows.values, training.columns)),
             directions_=directions,
             eigenvalues_=eigenvalues[:kept],
             centre_=centre,
@@ -133,12 +136,7 @@ class FisherDiscriminant(
         return len(self.eigenvalues_)
 
     def _loss(self, loss: Loss | None) -> Loss | None:
-        if loss is None and self.loss is not None:
-            warn(
-                "The loss of a FisherDiscriminant only places the threshold of predict, and this "
-                "call takes 1 for each error. To use that loss, pass it too: decide(X, clf.loss)."
-            )
-        return loss
+        return self.loss if loss is None else loss
 
     def _shared_gaussian(self, training: TrainingSet) -> GaussianFit:
         template = GaussianClassifier(

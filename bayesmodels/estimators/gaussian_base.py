@@ -1,6 +1,6 @@
 """What `GaussianClassifier` and `GaussianDensity` share: fitting, and the view of the fit."""
 
-from collections.abc import Callable, Iterable, Iterator, MappingView
+from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -139,15 +139,6 @@ class GaussianEstimator(Estimator):
 
     def _commit(self, model: FittedModel, **attributes: Any) -> Self:
         arguments = self.get_params(deep=False) | {"random_state": None}  # the model has the seed
-        columns = model.columns
-        listed: dict[str, Iterable[int]] = {
-            "categorical": columns.coded,
-            "covariates": columns.covariates,
-            "censored": columns.censored,
-        }
-        for name, places in listed.items():
-            if isinstance(arguments.get(name), Iterator | MappingView):  # which cannot be copied
-                arguments[name] = [columns.names[at] for at in places]
         attributes["_arguments"] = attributes.get("_arguments") or deepcopy(arguments)
         return super()._commit(model, _pending=None, **attributes)
 

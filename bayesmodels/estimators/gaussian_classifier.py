@@ -5,19 +5,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_choice, check_number
+from bayesmodels.data.frames import index_of
 from bayesmodels.data.labels import (
     check_classes,
-    encode_labels,
+    read_classes,
     read_codes,
-    read_labels,
 )
+from bayesmodels.data.reading import read_subjects, read_training
 from bayesmodels.data.study_checks import refuse_groups_across_classes
 from bayesmodels.data.tables import Table
-from bayesmodels.data.training import LabelledRows, TrainingSet, read_subjects, read_training
+from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.decision import Loss
 from bayesmodels.distributions.class_weights import FixedWeights
 from bayesmodels.engines import given
@@ -85,7 +87,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         "auto" announces a compile, and shows long work. `False` is silent.
     sampler_kwargs : mapping, optional
         Options of ``nutpie.sample``, such as `tune` and `target_accept`.
-    categorical : "auto" or list of columns, optional
+    categorical : "auto", None or list of columns
         Text, and categories whose levels are text, are always categorical. "auto" adds booleans,
         columns of two values, and every category dtype. A list adds those that it names.
     warp : "auto", "log" or mapping by column, optional
@@ -139,7 +141,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         random_state: Any = None,
         progressbar: bool | str = "auto",
         sampler_kwargs: Mapping[str, Any] | None = None,
-        categorical: str | Iterable[Any] | None = None,
+        categorical: str | Iterable[Any] | None = "auto",
         warp: str | Mapping[Any, Any] | None = None,
         covariates: Iterable[Any] | None = None,
         censored: Iterable[Any] | None = None,
@@ -257,8 +259,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         if classes is not None:
             if not isinstance(classes, Sized):
                 raise InputError(f"classes must be a list of all the labels, not {classes!r}.")
-            index = pd.RangeIndex(len(classes))
-            classes = encode_labels(read_labels(classes, index), index)[0]
+            classes = read_classes(classes, index_of(None, len(classes)))[0]
         elif self._declared:
             classes = self.classes_
         self._fit_more(read_training, X, y, sample_weight, classes=classes)
@@ -303,7 +304,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         >>> table.loc["distance"]["unbiased"].round(1).tolist()
         [9.3, 4.1]
         """
-        return contrasts(self._model, against, check_number("prob", prob, 0, 1, strict=True))
+        prob = check_number("prob", prob, 0, 1, strict=True)
+        return contrasts(self._model, against, prob, self.progressbar)
 
     def canonical(self, *, prob: float = 0.94) -> xr.Dataset:
         """Find the few directions, or variates, in which the classes' means differ most.
@@ -423,8 +425,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
         ]
         if groups is not None and not fit.has_subjects:
             findings += subject_findings(numeric, fit.features)
-        refit = self._refit if fit.has_seen(rows) else None
-        return table_of([*findings, calibration(fit, cases, refit)])
+        refit = self._refit if self._may_have_seen(rows) else None
+        return table_of([*findings, calibration(fit, cases, refit, self.progressbar)])
 
     def observed_model(
         self, X: Any, y: Any, *, mean: Callable[[Any], Any] | None = None, groups: Any = None
@@ -506,6 +508,17 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
             raise FitError(f"Class(es) {listing(awaited)} of class_prior have no row yet.")
         check_classes(classes, counts)
 
+    def _may_have_seen(self, rows: LabelledRows) -> bool:
+        """Tell whether rows are the training rows, or where that is unknown, are as many."""
+        training = self._model.training
+        if training is None or not training.likelihood.counts.all():
+            return False  # it could not be refitted
+        if (seen := self._model.has_seen(rows)) is None:
+            regression = training.likelihood.regression
+            counts = regression.count if regression else training.counts
+            return np.array_equal(rows.counts(len(counts)), counts)
+        return seen
+
     def _refit(self, training: TrainingSet) -> GaussianFit:
         if not training.rows.counts(len(self.classes_)).all():
             raise FitError("Some class has no row among these.")
@@ -521,9 +534,9 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
     def _labelled(self, table: Table, y: Any, groups: Any) -> LabelledRows:
         if groups is None and self._model.has_subjects:
             raise InputError("This model was fitted to subjects. Pass each row's as groups=.")
-        rows = LabelledRows.of(table, read_codes(y, table.index, self.classes_))
+        rows = LabelledRows.of(table, read_codes(y, table.pairing, self.classes_))
         if groups is not None:
-            rows = replace(rows, subjects=read_subjects(groups, table.index)[0])
+            rows = replace(rows, subjects=read_subjects(groups, table.pairing)[0])
         if self._model.has_subjects:
             refuse_groups_across_classes(rows)
         return rows

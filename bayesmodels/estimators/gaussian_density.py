@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.data.screening import CompleteRows
+from bayesmodels.data.arguments import is_auto
+from bayesmodels.data.reading import read_sample
 from bayesmodels.data.statistics import class_statistics
-from bayesmodels.data.training import LabelledRows, read_sample
+from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.usable import CompleteRows
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.estimators.base import ProperDensity, fit_density
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
@@ -40,7 +42,7 @@ class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
         random_state: Any = None,
         progressbar: bool | str = "auto",
         sampler_kwargs: Mapping[str, Any] | None = None,
-        categorical: str | Iterable[Any] | None = None,
+        categorical: str | Iterable[Any] | None = "auto",
         warp: str | Mapping[Any, Any] | None = None,
     ) -> None:
         self.covariance = covariance
@@ -74,7 +76,7 @@ class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
         return self._exported.with_checks(LabelledRows.of(table), table.index, None, "joint")
 
     def _fit_class(self, members: LabelledRows, everyone: CompleteRows, seed: int) -> None:
-        if self.categorical is not None:
+        if self.categorical is not None and not is_auto(self.categorical):
             raise InputError(
                 "Inside a DensityClassifier every column is numeric. Use "
                 "GaussianClassifier(categorical=...) for categories."
@@ -86,4 +88,4 @@ class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
                 f"column(s) {listing(flat)} are constant, so its density could not be compared "
                 "with the others. Use GaussianClassifier."
             )
-        fit_density(self, members)
+        fit_density(self.set_params(categorical=None), members)

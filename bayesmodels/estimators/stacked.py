@@ -8,10 +8,13 @@ import xarray as xr
 
 from bayesmodels.data.arguments import check_choice, check_count, check_size, fix_seed
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.labels import check_classes
-from bayesmodels.data.training import read_training
+from bayesmodels.data.labels import check_classes, read_codes
+from bayesmodels.data.reading import read_training
+from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.errors import InputError
 from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.reporting.calibration import calibration
+from bayesmodels.reporting.checks import table_of
 from bayesmodels.reporting.description import describe_stack
 from bayesmodels.reporting.typicality import typicality
 from bayesmodels.stacking.fit import StackFit
@@ -117,11 +120,12 @@ class StackedClassifier(Classifier, kind="StackedClassifier"):
 
     @property
     def held_out_(self) -> pd.Series:
-        """The "log loss" and "error rate" on held-out training rows, at their own prevalence.
+        """The "log loss" and "error rate" on the held-out rows that set the weights.
 
-        They are NaN if those rows had bounds, since the values that stand in would flatter them.
+        They are optimistic, since the stack was tuned on those rows: `compare` gives fair scores.
+        They are NaN if the rows had bounds, since the values that stand in would flatter them more.
         """
-        return self._model.held_out.copy()
+        return self._model.held_out.rename("optimistic tuning score")
 
     def value_of_rows(self, rows: Any, loss: Any = None) -> NoReturn:
         """Refuse, since the stack has no sound forecast; see `GaussianClassifier.value_of_rows`."""
@@ -130,6 +134,22 @@ class StackedClassifier(Classifier, kind="StackedClassifier"):
             "from its own rows found only a quarter of the gain. Ask a GaussianClassifier for a "
             "rough figure, or measure the curve so far by compare, with train_sizes=."
         )
+
+    def check(self, X: Any, y: Any) -> pd.DataFrame:
+        """Test whether the probabilities come true, on rows (N, D) that it has not seen.
+
+        The table is that of `GaussianClassifier.check`, with only the row for `calibration`, since
+        the stack assumes no one shape for the classes.
+        """
+        table = self._read(X)
+        rows = LabelledRows.of(table, read_codes(y, table.pairing, self.classes_))
+        if self._model.has_seen(rows):
+            raise InputError(
+                "Many of these rows are the stack's training rows, which would flatter it. Use "
+                "rows that were held out, or cross-validate it with compare."
+            )
+        cases = TrainingSet(rows, self.classes_, table.columns, table.incomplete)
+        return table_of([calibration(self._model, cases, None, self.progressbar)])
 
     def typicality(self, X: Any) -> xr.DataArray:
         """Return how ordinary each of the cases (N, D) is; see `GaussianClassifier.typicality`."""

@@ -24,7 +24,7 @@ def audit(
     scored = _Scored(batch, codes, prevalence)
     sizes = scored.sizes(np.ones(len(codes)))
     batch.check_room(most, sizes)
-    taken = batch.assigned(most, sizes)
+    taken = batch.chances(most, sizes)
     counts = scored.counts(taken, np.ones(len(codes)))
     members = counts.sum(axis=1, keepdims=True)
     low, high = binomial_interval(counts, members, prob)
@@ -37,7 +37,7 @@ def audit(
         low, high = np.fmin(low, ends[0]), np.fmax(high, ends[1])
 
     realised, expected = (
-        np.average(_of(x, taken), weights=sizes) for x in (scored.cost, scored.risk)
+        np.average(np.vecdot(x, taken), weights=sizes) for x in (scored.cost, scored.risk)
     )
     rows = {
         ("loss", "", ""): (realised, *map(np.quantile, losses.T, tails), len(codes)),
@@ -46,7 +46,7 @@ def audit(
     share = counts / np.where(members > 0, members, np.nan)
     for k, label in enumerate(batch.predictive.classes.tolist()):
         for a, action in enumerate(batch.actions.tolist()):
-            rows["share", label, action] = share[k, a], low[k, a], high[k, a], int(counts[k, a])
+            rows["share", label, action] = share[k, a], low[k, a], high[k, a], round(counts[k, a])
     table = pd.DataFrame(rows.values(), columns=["value", "low", "high", "cases"])
     return table.set_axis(_in_order(list(rows), ["quantity", "label", "action"]))
 
@@ -72,8 +72,7 @@ class _Scored:
 
     def counts(self, taken: Array, weights: Array) -> Array:
         """Return the weight of each class that gets each action, (K, A)."""
-        cells = self.codes * self.shape[1] + taken
-        return np.bincount(cells, weights, np.prod(self.shape)).reshape(self.shape)
+        return (self.codes == np.arange(self.shape[0])[:, None]) * weights @ taken
 
     def bootstrap(self, most: Array, count: int) -> tuple[Array, Array]:
         """Return replicates of the loss, (S, 2), and of the shares, (S, K, A).
@@ -85,26 +84,23 @@ class _Scored:
         present, own = np.unique(self.codes, return_inverse=True)
         ends = self.cost.min(axis=1), self.cost.max(axis=1)
         extremes = np.array([np.bincount(own, x) for x in ends]) / np.bincount(own)
-        taken = self.batch.assigned(most, self.sizes(np.ones(len(own))))
+        taken = self.batch.chances(most, self.sizes(np.ones(len(own))))
+        rank = np.argsort(np.lexsort((*self.cost.T, own, self.batch.ties)))  # whatever the order
         losses, shares = np.empty((count, 2)), np.full((count, *self.shape), np.nan)
         for at in range(count):
-            weights = rng.standard_exponential(len(own))
+            weights = rng.standard_exponential(len(own))[rank]
             if np.isfinite(most).any():
-                taken = self.batch.assigned(most, self.sizes(weights))
+                taken = self.batch.chances(most, self.sizes(weights))
             counts = self.counts(taken, weights)[present]
             imagined = rng.standard_gamma(_IMAGINED, len(present))
             total = counts.sum(axis=1) + imagined
             by_class = (
-                np.bincount(own, weights * _of(self.cost, taken)) + imagined * extremes
+                np.bincount(own, weights * np.vecdot(self.cost, taken)) + imagined * extremes
             ) / total
             mixture = total / total.sum() if self.prevalence is None else self.prevalence[present]
             losses[at] = by_class @ mixture
             shares[at, present] = counts / counts.sum(axis=1, keepdims=True)
         return losses, shares
-
-
-def _of(by_action: Array, taken: Array) -> Array:
-    return by_action[np.arange(len(taken)), taken]
 
 
 def _in_order(keys: list[tuple[object, ...]], names: list[str]) -> pd.MultiIndex:

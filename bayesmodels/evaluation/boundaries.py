@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import two_way_costs
 from bayesmodels.errors import InputError, listing

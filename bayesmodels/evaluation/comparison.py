@@ -106,11 +106,11 @@ class Comparison:
     def confusion(self) -> pd.DataFrame:
         """Test cases over all splits, by model, any training size, action and true class."""
         blocks = []
-        for run in self._runs.values():
-            counts = np.full(self._judge.costs.fixed.shape, 0 if _complete(run) else np.nan)
-            for outcome in run if _complete(run) else ():
-                np.add.at(counts, (self._actions(outcome), self._codes[outcome.split.test]), 1)
-            blocks.append(counts)
+        for key in self._runs:
+            counts = np.full(self._judge.costs.fixed.shape, np.nan)
+            if scores := self._case_scores.get(key):
+                counts = scores["chances"].T @ np.eye(len(self._judge.classes))[scores["truth"]]
+            blocks.append(counts.round())
         keys = [(*key, action) for key in self._runs for action in self._judge.actions.tolist()]
         columns = pd.Index(self._judge.classes, name="true_class")
         return pd.DataFrame(np.vstack(blocks), self._keys(keys, "action"), columns).astype("Int64")
@@ -214,8 +214,7 @@ class Comparison:
 
     def _scores(self, run: list[Outcome]) -> dict[str, Array]:
         """Score each test case of a run."""
-        probabilities = [_stacked([outcome]) for outcome in run]
-        return self._judge.scores(probabilities, [outcome.split.test for outcome in run])
+        return self._judge.scores(_stacked(run), [outcome.split.test for outcome in run])
 
     @cached_property
     def _case_scores(self) -> dict[tuple[str, int | None], dict[str, Array]]:
@@ -231,7 +230,7 @@ class Comparison:
         least = mean(scores["each_action"].min(axis=1)) if self._judge.has_gains else 0
         constant = mean(scores["each_action"]).min() - least
         relative = (mean(scores["loss"]) - least) / constant if constant else np.nan
-        shares = np.bincount(scores["action"], weights, n_actions) / weights.sum()
+        shares = mean(scores["chances"])
         means = [mean(scores[name]) for name in ("loss", "expected_loss", *METRICS[1:])]
         return [*means[:2], relative, *means[2:], *shares]
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,13 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from bayesmodels.data.arguments import fix_seed
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.frames import as_frame_or_array
+from bayesmodels.data.frames import as_frame_or_array, index_of
 from bayesmodels.data.labels import (
-    as_vector,
     check_classes,
-    encode_labels,
     read_class_prior,
-    read_labels,
+    read_classes,
 )
+from bayesmodels.data.reading import read_subjects, read_training
 from bayesmodels.data.tables import read_table
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.loss import Loss, check_loss, costs_for
@@ -29,9 +29,9 @@ from bayesmodels.decision.predictive import unwrap
 from bayesmodels.errors import (
     FitError,
     InputError,
+    already_screened,
     listing,
     progress,
-    silenced,
     warn,
     warnings_recorded,
     warnings_routed,
@@ -41,7 +41,7 @@ from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.evaluation.comparison import RESERVED_NAMES, Comparison, Outcome
 from bayesmodels.evaluation.judge import Judge
 from bayesmodels.evaluation.scoring import has_own_threshold, in_order, probabilities_of
-from bayesmodels.evaluation.splits import Split, copies_as_groups, make_splits
+from bayesmodels.evaluation.splits import Split, copied_rows, make_splits, refuse_parted_copies
 from bayesmodels.numerics.arrays import Array, safe_log
 
 _OTHER_PREVALENCE = 1.25  # times a class's share
@@ -98,10 +98,10 @@ def compare(
     class_prior : "uniform" or mapping by label, optional
         The prevalence at which the rule will be used. Every model then decides at it, and the test
         cases are weighted to it. Another library's model is taken to assume its training shares,
-        or its own `priors`, times the `class_weight` of a logistic regression.
+        or its own prior, times the `class_weight` of a logistic regression.
     limits : mapping from actions to numbers, optional
-        As in `Predictive.decide`, for each test set by itself. With `class_prior` the test sets
-        pool their limits, which then apply to the weighted cases.
+        As in `Predictive.decide`, for each test set. The sets pool their limits, which apply to
+        the weighted cases if there is a `class_prior`. Tied cases share the last places.
 
     Returns
     -------
@@ -119,27 +119,32 @@ def compare(
     ['mle', 'unbiased', 'posterior_mean', 'posterior', 'tempered']
     """
     seed = fix_seed(random_state)
-    X = as_frame_or_array(X)
-    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(X))
-    if models is None:
-        with silenced():  # to refuse at once what every fit would, though other models may not
-            read_table(X, roles=ColumnRoles())
-    models = _check_models(models, seed)
+    table = as_frame_or_array(X)
+    pairing = index_of(X, len(table))
+    index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(table))
+    own_models = _check_models(models, seed, class_prior)
     if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-    classes, codes = encode_labels(read_labels(y, index), index)
+    classes, codes = read_classes(y, pairing)
     check_classes(classes, np.bincount(codes))
+    _screen(X, y, groups, own_models, is_default=models is None)
+    if groups is not None:
+        numbers, names = read_subjects(groups, pairing)
+        groups = names.to_numpy()[numbers]
+    X = table
     loss = check_loss(loss, classes)
     costs = costs_for(loss, classes, index, positional=not isinstance(X, pd.DataFrame) or None)
     prevalence = None if class_prior is None else read_class_prior(class_prior, classes)
-    groups = None if groups is None else as_vector("groups", groups, index)
-    together = copies_as_groups(X, codes, cv) if groups is None else groups
+    copies = copied_rows(X, codes) if groups is None else None
+    together = copies if groups is None and (cv is None or isinstance(cv, Integral)) else groups
     splits = make_splits(X, codes, classes, cv, together, train_sizes, seed)
+    if copies is not None:
+        refuse_parted_copies(splits, copies)
 
     judge = Judge(loss.actions, classes, codes, costs, prevalence, limits)
-    judge.check_limits([len(split.test) for split in splits])
+    judge.most([split.test for split in splits])  # to refuse any limits before the fits
     trial = _Trial(X, classes, codes, groups, prevalence)
-    tasks = (delayed(trial.run)(models, split) for split in splits)
+    tasks = (delayed(trial.run)(own_models, split) for split in splits)
     with warnings_routed():
         finished = Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
         shown = progress(finished, "compare", len(splits))
@@ -151,7 +156,26 @@ def compare(
     return Comparison(outcomes, judge, codes, index, clusters)
 
 
-def _check_models(models: Any, seed: int) -> Mapping[str, Any]:
+def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_default: bool) -> None:
+    """Screen the whole table, once. A part of it could hide a fault, or show one by chance."""
+    stated = [x for model in models.values() if isinstance(x := unwrap(model, None)[0], Classifier)]
+    options = stated[0].get_params() if stated else {}
+    roles = ColumnRoles.of(*map(options.get, ("categorical", "covariates", "censored")))
+    try:
+        with already_screened():
+            read_table(X, roles=roles)
+    except InputError:
+        if is_default:
+            raise
+        # A pipeline may take what this package cannot, such as free text.
+        numbers = pd.DataFrame(as_frame_or_array(X)).select_dtypes("number")
+        X, roles = numbers.where(np.isfinite(numbers)), ColumnRoles()
+        if numbers.empty:
+            return
+    read_training(X, y, None, groups=groups, roles=roles)
+
+
+def _check_models(models: Any, seed: int, class_prior: Any) -> Mapping[str, Any]:
     if models is None:
         # Only rows with gaps need draws, and probabilities need fewer than a summary does.
         common: dict[str, Any] = {"random_state": seed, "progressbar": False, "draws": 500}
@@ -169,6 +193,14 @@ def _check_models(models: Any, seed: int) -> Mapping[str, Any]:
                 f"Model {name!r} must be a classifier object with fit and predict_proba, not "
                 f"{model!r}. CalibratedClassifierCV gives probabilities to one that has none."
             )
+        if has_own_threshold(unwrap(model, None)[0]):
+            raise InputError(
+                f"Model {name!r} has its own threshold, but compare acts on probabilities by the "
+                "loss. Pass the classifier inside it, or judge that threshold by cross_val_score "
+                "with scoring=loss_scorer(loss)."
+            )
+        if class_prior is not None:
+            _refuse_unknown_prior(name, unwrap(model, None)[0])
     return models
 
 
@@ -185,7 +217,7 @@ class _Trial(NamedTuple):
         """Fit and score every model on one split. A failure is a result too."""
         outcomes = []
         for name, model in models.items():
-            with warnings_recorded() as caught:
+            with warnings_recorded() as caught, already_screened():
                 try:
                     probability = self._probabilities(self._fitted(model, split.train), split)
                 except (ValueError, ArithmeticError, RuntimeError) as error:
@@ -210,12 +242,6 @@ class _Trial(NamedTuple):
 
     def _probabilities(self, fitted: Any, split: Split) -> Array:
         inner, cases = unwrap(fitted, self._rows(split.test))
-        if has_own_threshold(inner):
-            warn(
-                f"compare acts on the probabilities of a {type(inner).__name__} by the loss, and "
-                "so ignores its threshold. To judge that threshold, use cross_val_score with "
-                "scoring=loss_scorer(loss)."
-            )
         if self.prevalence is None:
             self._warn_of_other_prevalence(inner)
             return probabilities_of(inner, cases, self.classes)
@@ -252,12 +278,13 @@ def _assumed_prior(model: Any, labels: Array) -> pd.Series:
     """Return the prevalence that another library's fitted model has built into its answers."""
     from sklearn.linear_model import LogisticRegression
 
-    model = model.estimator_ if has_own_threshold(model) else model
     assumed = pd.Series(labels).value_counts()
-    if (priors := getattr(model, "priors", None)) is not None:
+    if hasattr(model, "class_log_prior_"):
+        assumed = pd.Series(np.exp(model.class_log_prior_), model.classes_)
+    elif (priors := getattr(model, "priors_", getattr(model, "class_prior_", None))) is not None:
         assumed = pd.Series(np.asarray(priors), model.classes_)
     elif not isinstance(model, LogisticRegression):
-        _warn_of_unknown_prior(model)
+        return assumed / assumed.sum()
     elif model.class_weight == "balanced":
         assumed = assumed / assumed
     elif model.class_weight is not None:
@@ -265,18 +292,22 @@ def _assumed_prior(model: Any, labels: Array) -> pd.Series:
     return assumed / assumed.sum()
 
 
-def _warn_of_unknown_prior(model: Any) -> None:
-    """Warn of weights whose effect has no formula: a tree with pure leaves ignores them."""
+def _refuse_unknown_prior(name: str, model: Any) -> None:
+    """Refuse class weights whose effect has no formula: a tree with pure leaves ignores them."""
     from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.linear_model import LogisticRegression
 
-    if isinstance(model, CalibratedClassifierCV) or not hasattr(model, "get_params"):
+    model = getattr(model, "estimator", model) if hasattr(model, "refit") else model  # a search
+    model = unwrap(model, None)[0]
+    if isinstance(model, CalibratedClassifierCV | LogisticRegression | Classifier):
         return
-    for name, value in model.get_params().items():
-        if name.rpartition("__")[2] in _SETS_PREVALENCE and value is not None:
-            warn(
-                f"{name} moves the probabilities of a {type(model).__name__} by an unknown amount, "
-                "so it may be judged at the wrong prevalence. Leave that out, since class_prior= "
-                "does its job, or wrap the model in CalibratedClassifierCV."
+    for key, value in getattr(model, "get_params", dict)().items():
+        own = "__" not in key and key != "class_weight"
+        if key.rpartition("__")[2] in _SETS_PREVALENCE and value is not None and not own:
+            raise InputError(
+                f"{key} moves the probabilities of model {name!r} by an unknown amount, so it "
+                "cannot be judged at another prevalence. Leave that out, since class_prior= does "
+                "its job, or wrap the model in CalibratedClassifierCV."
             )
 
 

@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from bayesmodels.data.frames import index_of
+from bayesmodels.data.reading import read_subjects
 from bayesmodels.data.study_checks import refuse_groups_across_classes
-from bayesmodels.data.training import LabelledRows, read_subjects
+from bayesmodels.data.training import LabelledRows
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.predictive import unwrap
-from bayesmodels.errors import CalibrationWarning, InputError, warn
+from bayesmodels.errors import InputError, silenced
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.evaluation.splits import copied_rows
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.reporting.typicality import FLAGGED
 
@@ -87,11 +90,19 @@ class HeldModel:
         typicality = self.classifier.typicality(self._features(X)).to_series()
         if groups is None:
             return typicality.to_numpy() < FLAGGED
-        by_subject = typicality.groupby(read_subjects(groups, typicality.index)[0])
+        by_subject = typicality.groupby(read_subjects(groups, index_of(X, len(typicality)))[0])
         return (by_subject.min() * by_subject.size()).to_numpy() < FLAGGED
 
+    def refuse_other_units(self, X: Any) -> None:
+        """Refuse a batch that is nothing like the training rows, where the model can tell."""
+
     def check_new_cases(self, X: Any, codes: Array, subjects: Array | None) -> None:
-        """Warn if labelled cases are not new and independent, where the model can tell."""
+        """Refuse labelled cases that are not independent."""
+        if subjects is None and copied_rows(X, codes) is not None:
+            raise InputError(
+                "Many of these rows are exact copies of each other, and each would count as a new "
+                "case. Keep one row for each case, as with X.drop_duplicates()."
+            )
 
     def _features(self, X: Any) -> Any:
         """Return cases as they reach the classifier, with the index that costs are matched to."""
@@ -117,24 +128,29 @@ class OwnModel(HeldModel):
         """Return the predictive of some cases or subjects, at any other prevalence."""
         return self.classifier.predictive(self._features(X), class_prior=class_prior, groups=groups)
 
-    def check_new_cases(self, X: Any, codes: Array, subjects: Array | None) -> None:
-        """Warn of training rows, and of subjects that are taken for independent rows."""
+    def refuse_other_units(self, X: Any) -> None:
+        """Refuse a batch that lies far outside the training rows."""
         model = fitted_model(self.classifier)
-        rows = LabelledRows.of(model.read(self._features(X)), codes)
+        with silenced():  # the predictive warns of the rest
+            model.screen_far_cases(model.read(self._features(X)), refuse_batch=True)
+
+    def check_new_cases(self, X: Any, codes: Array, subjects: Array | None) -> None:
+        """Also refuse training rows, and subjects that are taken for independent rows."""
+        model = fitted_model(self.classifier)
+        with silenced():
+            rows = LabelledRows.of(model.read(self._features(X)), codes)
         if model.has_subjects and subjects is None:
-            warn(
-                "This model was fitted to subjects, but each of these rows counts as a new "
-                "one. If some are of one subject, the result is too sure. Pass groups=.",
-                CalibrationWarning,
+            raise InputError(
+                "This model was fitted to subjects, whose rows are not independent. Pass each "
+                "row's subject as groups=."
             )
-        if model.has_seen(rows, if_unsure=False):
-            warn(
-                "Many of these rows seem to be the model's training rows, which flatter it. "
-                "So a bound is void, and an audit is too good. Use rows that were held out.",
-                CalibrationWarning,
+        if model.has_seen(rows):
+            raise InputError(
+                "Many of these rows are the model's training rows, which would void a bound and "
+                "flatter an audit. Use only rows that were held out."
             )
-        if subjects is not None:
-            refuse_groups_across_classes(replace(rows, subjects=subjects))
+        refuse_groups_across_classes(replace(rows, subjects=subjects))
+        super().check_new_cases(X, codes, subjects)
 
 
 def _refuse_trained_on(trained_on: Any) -> None:

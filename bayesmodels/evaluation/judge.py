@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmodels.decision.capacity import read_limits
+from bayesmodels.decision.capacity import read_limits, shared_by_ties, tied_cases
 from bayesmodels.decision.risk import Costs, least_risk
-from bayesmodels.errors import warn
 from bayesmodels.numerics.arrays import EPSILON, Array
 
-_NOTABLE_ROUNDING = 0.8
 _FEWEST_DISAGREEMENTS = 5  # from which a class's own cases can tell their variance
 
 
@@ -31,41 +29,23 @@ class Judge(NamedTuple):
         weights = self.prevalence[truth] / np.bincount(truth)[truth]
         return weights / weights.mean()
 
-    def check_limits(self, test_sizes: list[int]) -> None:
-        """Refuse limits before any fit, and warn if small test sets would round them far down."""
-        if self.limits is None or self.prevalence is not None:
-            self._most(test_sizes)
-            return
-        apart = sum(read_limits(self.limits, self.actions, size) for size in test_sizes)
-        if (apart < _NOTABLE_ROUNDING * np.asarray(self._most(test_sizes))).any():
-            warn(
-                "The test sets are so small that rounding each one's share down removes much of "
-                "a limit. Use fewer folds."
-            )
-
-    def scores(self, probabilities: list[Array], tests: list[Array]) -> dict[str, Array]:
-        """Act on each test set, and score all their cases in turn.
-
-        Weighted cases share their limits. Within one small set, whether the next case fitted would
-        depend on its weight, and so on its true class.
-        """
-        if self.prevalence is not None:
-            most = self._most([len(test) for test in tests])
-            return self._scores(np.vstack(probabilities), np.concatenate(tests), most)
-        sets = zip(probabilities, tests, strict=True)
-        parts = [self._scores(own, rows, self._most([len(rows)])) for own, rows in sets]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    def _most(self, test_sizes: list[int]) -> Array | None:
-        """Return the limits of some test sets together."""
+    def most(self, tests: list[Array]) -> Array | None:
+        """Return the limits of some test sets together, (A,)."""
         if self.limits is None:
             return None
-        return read_limits(self.limits, self.actions, sum(test_sizes), batches=len(test_sizes))
+        return read_limits(self.limits, self.actions, sum(map(len, tests)), batches=len(tests))
 
-    def _scores(self, probability: Array, rows: Array, most: Array | None) -> dict[str, Array]:
+    def scores(self, probability: Array, tests: list[Array]) -> dict[str, Array]:
+        """Act on the cases of some test sets, with probabilities (n, K), and score each.
+
+        The sets pool their limits, since rounding each one's share down would remove much of it.
+        """
+        rows = np.concatenate(tests)
         truth = self.codes[rows]
         costs = self.costs.take(rows)
-        risk, action, _ = least_risk(probability, costs, most, self.weights(truth))
+        weights = self.weights(truth)
+        risk, action, _ = least_risk(probability, costs, self.most(tests), weights)
+        chances = shared_by_ties(action, tied_cases(risk), weights, len(self.actions))
         cases = np.arange(len(rows))
         own = probability[cases, truth]
         each_action = costs.under(truth)
@@ -73,9 +53,10 @@ class Judge(NamedTuple):
         return {
             "truth": truth,
             "action": action,
+            "chances": chances,
             "each_action": each_action,
-            "loss": each_action[cases, action],
-            "expected_loss": risk[cases, action],
+            "loss": np.vecdot(each_action, chances),
+            "expected_loss": np.vecdot(risk, chances),
             "log_loss": -np.log(np.maximum(own, EPSILON)),
             "brier": np.vecdot(probability, probability) - 2 * own + 1,
             "error_rate": wrong[cases, truth],

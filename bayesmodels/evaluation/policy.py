@@ -10,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_number
+from bayesmodels.data.frames import index_of
 from bayesmodels.data.labels import read_class_prior, read_codes
-from bayesmodels.data.training import read_subjects
+from bayesmodels.data.reading import read_subjects
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision import Loss
 from bayesmodels.decision.batch import Batch
 from bayesmodels.decision.capacity import read_limits
@@ -89,9 +91,12 @@ class Policy(Record, kind="Policy"):
         if limits is not None:
             read_limits(limits, rule.actions, 0)
             if all(x < 1 for x in limits.values()):  # whether counts suffice depends on the batch
-                read_limits(limits, rule.actions, 1000)
+                read_limits(limits, rule.actions, 10**9)
+            limits = {_one_of("limits", x, rule.actions): most for x, most in limits.items()}
         held.check_prevalence(class_prior, trained_on)
         held.check_unknown(unknown)
+        if unknown is not None and positions([unknown], rule.actions.tolist())[0] >= 0:
+            unknown = _one_of("unknown", unknown, rule.actions)
         vars(self).update(
             _model=deepcopy(model),
             _loss=rule,
@@ -194,8 +199,8 @@ class Policy(Record, kind="Policy"):
         ----------
         X : table of shape (N, D)
             Independent cases, of which only those of `label` count. **They must have played no part
-            in fitting or choosing the model**, or the bound is void. Training rows are noticed only
-            by a Gaussian classifier or a stack, and not always.
+            in fitting or choosing the model**, or the bound is void. This package's classifiers
+            refuse their training rows, but once saved and loaded they know only the whole table.
         y : vector of shape (N,)
             The label of each row.
         loss : Loss, optional
@@ -238,13 +243,17 @@ class Policy(Record, kind="Policy"):
         vars(found)["_bounds"] = (*kept, bound)
         return found
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole policy to one netCDF file with no pickle, for `bayesmodels.load`."""
+    def save(self, path: str | os.PathLike[str], *, include_rows: bool = False) -> None:
+        """Write the whole policy to one netCDF file with no pickle, for `bayesmodels.load`.
+
+        `include_rows` allows a file that gives away training rows, as that of a stack does.
+        """
         if not isinstance(self._model, Classifier):
             raise InputError(
                 f"A {type(self._model).__name__} cannot be saved without code. Use a classifier of "
                 "this package by itself, or pickle the policy, as with joblib.dump."
             )
+        self._model._check_saving(include_rows)
         netcdf.write(encode(self), path)
 
     @property
@@ -266,6 +275,8 @@ class Policy(Record, kind="Policy"):
         if is_dask(X):
             raise InputError("A policy needs its whole batch at once. Load it with X.compute().")
         loss = filled_in(self._loss, loss)
+        if self._unknown is None:
+            self._held.refuse_other_units(X)
         predictive = self._held.predictive(X, self._class_prior, self._trained_on, groups)
         unknown = None if self._unknown is None else self._held.like_no_class(X, groups)
         return Batch.of(predictive, loss, unknown, self._unknown)
@@ -275,9 +286,8 @@ class Policy(Record, kind="Policy"):
         return self._batch(X, loss, groups).within(self._bounds)
 
     def _codes(self, X: Any, y: Any, groups: Any) -> Array:
-        """Return each case's position among the classes, with a warning if they are not new."""
-        has_index = isinstance(X, pd.DataFrame | pd.Series)
-        index = X.index if has_index else pd.RangeIndex(np.shape(X)[0])
+        """Return each case's position among the classes, if the cases are new."""
+        index = index_of(X)
         codes = read_codes(y, index, self._classes)
         subjects = None if groups is None else read_subjects(groups, index)[0]
         self._held.check_new_cases(X, codes, subjects)
@@ -356,6 +366,6 @@ def _by_label(name: str, shares: Any, classes: Array) -> dict[Any, float] | None
 
 
 def _one_of(name: str, value: Any, valid: Array) -> Any:
-    if not np.isscalar(value) or value not in valid.tolist():
+    if not np.isscalar(value) or (at := positions([value], valid.tolist())[0]) < 0:
         raise InputError(f"{name} must be one of {listing(valid)}, not {value!r}.")
-    return valid.tolist()[valid.tolist().index(value)]
+    return valid.tolist()[at]

@@ -34,9 +34,9 @@ def prevalence(
     classifier : a fitted classifier
     X : table of shape (N, D)
     held_out : pair (X, y), optional
-        Labelled rows that the classifier has not seen, with every class among them. Anything but a
-        `GaussianClassifier` or `StackedClassifier` needs them, as does a pipeline. If they differ
-        from X in their gaps, each table is given the other's too.
+        Labelled rows that the classifier has not seen, with every class among them. Only the stack,
+        and normal classes with a conjugate prior and independent rows, can do without them. If they
+        differ from X in their gaps, each table is given the other's too.
     prob : float in (0, 1)
         The mass of the highest-density interval.
     random_state : int or NumPy generator
@@ -81,8 +81,8 @@ def prevalence(
         confusion = model.confusion_draws(table, rng)
     if confusion is None:
         raise InputError(
-            f"{type(classifier).__name__} cannot say how it scores new members of each class. "
-            "Pass held_out=(X, y), with labelled rows of every class that it has not seen."
+            f"This {type(classifier).__name__} cannot say how it scores new members of each "
+            "class. Pass held_out=(X, y), with labelled rows of every class that it has not seen."
         )
     prevalences = prevalence_draws(predictive.probabilities().to_numpy(), confusion, rng)
     low, high = _shortest_interval(prevalences, prob)
@@ -98,7 +98,7 @@ def prevalence(
 
 
 def _held_out_codes(y: Any, known: Predictive) -> Array:
-    codes = read_codes(y, known.cases, known.classes)
+    codes = read_codes(y, known._pairing, known.classes)
     if (absent := np.bincount(codes, minlength=len(known.classes)) == 0).any():
         raise InputError(
             f"held_out has no row of class(es) {listing(known.classes[absent])}. Add some."

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.labels import as_vector, encode_labels, read_class_prior, read_labels
-from bayesmodels.data.training import read_weights
-from bayesmodels.data.warnings import (
-    warn_if_reversed,
-    warn_of_balancing_weights,
-    warn_of_normalised_weights,
-)
+from bayesmodels.data.frames import index_of
+from bayesmodels.data.labels import as_vector, positive_class, read_class_prior, read_classes
+from bayesmodels.data.reading import read_weights
+from bayesmodels.data.screening import refuse_other_weights
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import Roc, operating_curve, two_way_costs
 from bayesmodels.errors import InputError, listing
+from bayesmodels.numerics.arrays import Array
 
 
 def roc(
@@ -38,7 +38,8 @@ def roc(
     loss : Loss, optional
         Two actions, each the cheaper under one class. By default, least error.
     positive : label, optional
-        By default the second in sorted order, as in a classifier's `classes_`.
+        The class that the score is higher for. It is needed unless the labels are 0 and 1 or
+        booleans, or the score is a column that is named after a class.
     class_prior : "uniform" or mapping by label, optional
         The prevalence at which the threshold will be used. By default, that in `y`.
     sample_weight : vector of shape (N,), optional
@@ -61,11 +62,9 @@ def roc(
     """
     values = check_finite("score", score)
     values = values[:, 0] if values.shape[1:] == (1,) else values
-    index = (
-        score.index if isinstance(score, pd.Series) else pd.RangeIndex(len(np.atleast_1d(values)))
-    )
+    index = index_of(score, len(np.atleast_1d(values)))
     values = as_vector("score", values, index)
-    classes, codes = encode_labels(read_labels(y, index), index)
+    classes, codes = read_classes(y, index)
     weights = read_weights(sample_weight, index)
     if len(classes) != 2 or not np.bincount(codes, weights).all():
         raise InputError(
@@ -73,15 +72,21 @@ def roc(
             "For one class against the rest, pass y == label."
         )
     if weights is not None:
-        warn_of_balancing_weights(weights[weights > 0], codes[weights > 0])
-        warn_of_normalised_weights(weights)
-    if positive is not None and positive not in classes.tolist():
-        raise InputError(f"positive must be one of {listing(classes)}, not {positive!r}.")
-    if positive is not None and positive == classes[0]:
+        refuse_other_weights(weights[weights > 0], codes[weights > 0])
+    if positive_class(classes, _named_class(score, classes) if positive is None else positive) == 0:
         classes = classes[::-1]
         codes = 1 - codes
     costs = two_way_costs(check_loss(loss, classes), classes)
     prior = None if class_prior is None else read_class_prior(class_prior, classes)
-    found = operating_curve(classes, codes, values, costs, prior, weights)
-    warn_if_reversed(found.area_high, classes[1], classes[0])
-    return found
+    return operating_curve(classes, codes, values, costs, prior, weights)
+
+
+def _named_class(score: Any, classes: Array) -> Any:
+    """Return the class that a column of probabilities is named after, if there is one."""
+    name = getattr(score, "name", None)
+    if isinstance(score, xr.DataArray) and "label" in score.coords and score["label"].size == 1:
+        return score["label"].item()
+    if isinstance(score, pd.DataFrame):
+        name = score.columns[0]
+    name = name.removeprefix("probability_") if isinstance(name, str) else None
+    return name if positions([name], classes.tolist(), alike=False)[0] >= 0 else None

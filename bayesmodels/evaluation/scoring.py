@@ -8,8 +8,9 @@ import pandas as pd
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from bayesmodels import _compat
-from bayesmodels.data.labels import known_codes, positions, read_labels
-from bayesmodels.data.training import read_weights
+from bayesmodels.data.labels import known_codes, read_labels
+from bayesmodels.data.reading import read_weights
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision import Loss, Predictive
 from bayesmodels.decision.loss import check_loss, costs_for
 from bayesmodels.decision.predictive import log_probabilities, unwrap

@@ -13,7 +13,7 @@ from bayesmodels.data.copies import are_mostly_copied
 from bayesmodels.data.sample import bounded_sample
 from bayesmodels.data.tables import read_table
 from bayesmodels.data.training import LabelledRows
-from bayesmodels.errors import InputError, listing, silenced, warn
+from bayesmodels.errors import InputError, already_screened, listing
 from bayesmodels.numerics.arrays import Array, seeded
 
 _FOLDS = 5
@@ -53,23 +53,27 @@ def make_splits(
     return splits
 
 
-def copies_as_groups(X: Any, codes: Array, cv: Any) -> Array | None:
-    """Return a group for each distinct row, if copies would put many on both sides of a split."""
+def copied_rows(X: Any, codes: Array) -> Array | None:
+    """Give copies of a row the same number, (N,), if too many rows have copies for chance."""
     try:
-        with silenced():
-            values = read_table(X, roles=ColumnRoles()).values
+        with already_screened():
+            table = read_table(X, roles=ColumnRoles())
     except InputError:  # such as free text, for another library's model
         return None
-    rows = LabelledRows(np.nan_to_num(values), codes)
+    rows = LabelledRows(np.nan_to_num(table.values), codes)
     if not are_mostly_copied(bounded_sample(rows, codes.max() + 1)):
         return None
-    if cv is None or isinstance(cv, Integral):
-        return np.unique(rows.values, axis=0, return_inverse=True)[1]
-    warn(
-        "Many rows are exact copies of each other. Where cv puts them on both sides of a split, "
-        "the scores are too good. Drop the copies, or leave out cv, which keeps them together."
-    )
-    return None
+    return np.unique(rows.values, axis=0, return_inverse=True)[1]
+
+
+def refuse_parted_copies(splits: list[Split], copies: Array) -> None:
+    """Refuse splits that test a model on copies of its training rows."""
+    if any(np.isin(copies[split.test], copies[split.train]).any() for split in splits):
+        raise InputError(
+            "Many rows are exact copies of each other, and cv puts some on both sides of a split, "
+            "which would flatter every score. Drop the copies, or leave out cv, which keeps them "
+            "together. If they are separate cases, say so with groups=range(len(X))."
+        )
 
 
 def _folds(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_count, fix_seed
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import as_input
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.risk import choose

@@ -94,7 +94,7 @@ def decision_curve(
     entries.append((ax.axhline(0, color=INK, lw=1), "act on none"))
     share = table.attrs["prevalence"]
     ax.set(xlim=(0, levels.max()), ylim=(-0.15 * share, 1.1 * share or 1))
-    threshold = f"act when the probability of {table.attrs['positive']} exceeds"
+    threshold = f"act when the probability of {table.attrs['positive']} reaches"
     name_axes(ax, threshold, "net benefit, in hits per case")
     legend(ax, entries)
     return ax

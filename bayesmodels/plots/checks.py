@@ -45,7 +45,7 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
         )
     axes = panels(ax, len(shown), (2.8, 2.5), (1.5, 0))
     table = read_table(X, columns_of(classifier))
-    codes = read_codes(y, table.index, classifier.classes_)
+    codes = read_codes(y, table.pairing, classifier.classes_)
     for panel, feature in zip(axes, shown, strict=True):
         (at,) = column_positions("features", [feature], table.columns.names)
         if at in table.columns.levels:

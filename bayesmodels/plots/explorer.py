@@ -61,9 +61,7 @@ def explore(
     if (X is None) != (y is None):
         raise InputError("Pass both X and y, or neither for the built-in problem.")
     if X is None and (features is not None or positive is not None):
-        warn(
-            "features and positive are ignored without X and y. Pass those too, or leave them out."
-        )
+        raise InputError("features and positive need X and y. Pass those too, or leave them out.")
     explorer = Explorer(
         Problem.built_in() if X is None else Problem.of_rows(X, y, features, positive)
     )

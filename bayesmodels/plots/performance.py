@@ -145,17 +145,17 @@ def reliability(
         marker's area shows its share of the cases.
     ax : Axes, optional
     """
-    classes, codes, table = labelled_probabilities(y, probability)
+    classes, codes, table, weights = labelled_probabilities(y, probability)
     styles = class_styles(classes)
     ax = one_axes(ax, (5.6, 4.2))
     entries = [(ax.plot([0, 1], [0, 1], color=GREY, ls="--", lw=1)[0], "calibrated")]
     for k in [1] if len(classes) == 2 else range(len(classes)):
-        cases = pd.DataFrame({"given": table[:, k], "seen": codes == k})
-        groups = cases.groupby(_bin_of(table[:, k], bins))
-        means = groups.mean()
+        cases = pd.DataFrame({"given": table[:, k], "seen": codes == k, "count": 1})
+        sums = cases.mul(weights, axis=0).groupby(_bin_of(table[:, k], bins)).sum()
+        means = sums.div(sums["count"], axis=0)
         (colour, marker) = styles[classes.tolist()[k]]
         entries.append((ax.plot(means["given"], means["seen"], color=colour, lw=1)[0], classes[k]))
-        areas = 10 + 300 * groups.size() / len(codes)
+        areas = 10 + 300 * sums["count"] / len(codes)
         ax.scatter(means["given"], means["seen"], areas, color=colour, marker=marker, alpha=0.7)
     ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06), aspect="equal")
     name_axes(ax, "probability given", "share observed")
@@ -193,13 +193,13 @@ def reject_curve(
         The actions other than rejecting. By default, 1 for each error.
     ax : Axes, optional
     """
-    classes, codes, table = labelled_probabilities(y, probability)
+    classes, codes, table, weights = labelled_probabilities(y, probability)
     loss = Loss.zero_one(classes) if loss is None else loss
     found = Predictive.from_probabilities(table, classes=list(classes)).decide(loss)
     realised = loss.matrix(classes)[found["risk"].argmin("action"), codes]
     # Cases of equal expected loss go together, since no threshold can part them.
     cases = pd.DataFrame({"realised": realised, "expected": found["expected_loss"], "count": 1})
-    kept = cases.groupby(found["expected_loss"].to_numpy()).sum().cumsum()
+    kept = cases.mul(weights, axis=0).groupby(found["expected_loss"].to_numpy()).sum().cumsum()
     kept = kept[kept["count"] >= len(codes) / 20]  # a mean of the last few is noise
     ax = one_axes(ax)
     entries = []

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.labels import encode_labels, positions, read_labels
+from bayesmodels.data.frames import index_of
+from bayesmodels.data.labels import read_classes
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import read_table
 from bayesmodels.decision import Loss
 from bayesmodels.errors import FitError, InputError, listing, silenced
@@ -54,7 +56,7 @@ class Problem:
     def of_rows(cls, X: Any, y: Any, features: Any, positive: Any) -> Self:
         """Take two features of a user's rows, and leave out those that lack either."""
         rows = _two_columns(X, features)
-        classes, codes = encode_labels(read_labels(y, rows.index), rows.index)
+        classes, codes = read_classes(y, index_of(X, len(rows)))
         complete = rows.notna().all(axis=1).to_numpy()
         rows = rows[complete].reset_index(drop=True)
         if not (rows.max() > rows.min()).all():

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.decision import Loss
 from bayesmodels.decision.loss import check_loss
 from bayesmodels.numerics.arrays import Array

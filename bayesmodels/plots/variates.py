@@ -62,7 +62,7 @@ def canonical(
     scores, codes = np.empty((0, len(plane.share))), np.empty(0)
     if X is not None:
         table = fit.read(X, "GaussianClassifier")
-        rows = LabelledRows.of(table, read_codes(y, table.index, fit.classes))
+        rows = LabelledRows.of(table, read_codes(y, table.pairing, fit.classes))
         scores, codes = plane.scores(fit, rows), rows.codes
     ax = one_axes(ax, (8.5, 5.2))
     styles = class_styles(fit.classes)

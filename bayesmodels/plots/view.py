@@ -50,7 +50,7 @@ class View:
             table = read_table(X, self.columns)
             self.rows = table.values[:, self.at]
             if y is not None:
-                self.codes = read_codes(y, table.index, estimator.classes_)
+                self.codes = read_codes(y, table.pairing, estimator.classes_)
         given = [None if ends is None else _range(name, ends) for name, ends in limits.items()]
         whole = len(given) == count and None not in given
         self.limits = np.array(given) if whole else self._positive(self._limits())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.copies import copies_to_leave_out, distinct_rows
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.data.statistics import class_statistics
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows, TrainingSet
@@ -24,14 +24,16 @@ _NOTABLE_RATIO = 1.25
 _TILTS = np.geomspace(1e-3, 1, 40)
 
 
-def calibration(model: FittedModel, rows: TrainingSet, refit: Refit | None) -> Finding:
+def calibration(
+    model: FittedModel, rows: TrainingSet, refit: Refit | None, show: bool | str
+) -> Finding:
     """Return the errors made over the errors expected, with a test of the log loss.
 
     Rows that the model was trained on come with a way to `refit` it, and are cross-validated.
     """
     where = "these rows, taken as new" if refit is None else f"{_FOLDS}-fold cross-validation"
     try:
-        logs = _log_probabilities(model, rows) if refit is None else _held_out(rows, refit)
+        logs = _log_probabilities(model, rows) if refit is None else _held_out(rows, refit, show)
     except FitError as error:
         return Finding("calibration", where, np.nan, 0, True, f"A refit failed. {error}")
     scored = np.isfinite(logs).all(axis=1)
@@ -60,13 +62,13 @@ def _tail(logs: Array, realised: float) -> float:
     return float(np.exp(min(*bounds, 0)))
 
 
-def _held_out(training: TrainingSet, refit: Refit) -> Array:
+def _held_out(training: TrainingSet, refit: Refit, show: bool | str) -> Array:
     """Return log probabilities (N, K) from stratified folds. A class's only row gets NaN."""
     rows = training.rows
     folds = _folds(rows)
     logs = np.full((len(rows), len(training.classes)), np.nan)
     numbers = np.unique(folds[folds >= 0])
-    for fold in progress(numbers, "Refitting", len(numbers)):
+    for fold in progress(numbers, "Refitting", len(numbers), show):
         held = replace(training, rows=rows.take(folds == fold))
         with silenced():
             model = refit(replace(training, rows=rows.take(folds != fold)))

@@ -142,16 +142,22 @@ def _column(weight: Array, mean: Array, variance: Array) -> Array:
     return np.concatenate([weight, mean, np.broadcast_to(variance, mean.shape)], axis=None)
 
 
-def warn_if_inflated(model: ClosedForm) -> None:
-    """Under the reference prior, a full covariance raises each variance by (n - 1) / (n - D)."""
+def inflation(model: ClosedForm) -> float | None:
+    """Return the reference prior's factor (n - 1) / (n - D) on a variance, if that is notable."""
     dof = model.family.without_correlations().posterior(0, 0).dof
     if (regression := model.likelihood.regression) is not None:  # its stand-ins count subjects
         dof = regression.dof - len(regression.centre)
     factor = dof / (dof + 1 - model.family.shape.order(model.likelihood.used.sum()))
-    if (np.log(factor) ** 2 > polygamma(1, dof / 2)).any():  # by more than a standard error
+    notable = np.log(factor) ** 2 > polygamma(1, dof / 2)  # by more than a standard error
+    return float(factor.max()) if notable.any() else None
+
+
+def warn_if_inflated(model: ClosedForm) -> None:
+    """Warn that the reference prior widens a full covariance."""
+    if factor := inflation(model):
         warn(
             "With so few rows for each feature, ReferencePrior makes the variances of a full "
-            f"covariance up to {factor.max():.2g} times too large, so their intervals probably "
+            f"covariance up to {factor:.2g} times too large, so their intervals probably "
             "miss more often than they state. Use prior=None, or covariance='diagonal'.",
             CalibrationWarning,
         )

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.labels import positions
+from bayesmodels.data.spellings import positions
 from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.distributions.gaussian.draws import ParameterDraws
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.errors import InputError, listing
+from bayesmodels.errors import InputError, listing, progress
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.reporting.separation import squared_distances
 from bayesmodels.reporting.summary import as_table, posterior_columns, warn_of_intervals
@@ -33,7 +33,7 @@ class _Rows(NamedTuple):
     draws: Array | None
 
 
-def contrasts(fit: GaussianFit, against: Any, prob: float) -> pd.DataFrame:
+def contrasts(fit: GaussianFit, against: Any, prob: float, progressbar: bool | str) -> pd.DataFrame:
     """Return the table of `contrasts`, with intervals of mass `prob`."""
     pairs = _pairs(fit.classes, against)
     has_draws = fit.densities.traits.has_draws
@@ -45,7 +45,8 @@ def contrasts(fit: GaussianFit, against: Any, prob: float) -> pd.DataFrame:
         )
     parts = [*_numeric_rows(fit, pairs, prob), *_share_rows(fit, pairs, prob)]
     parts.sort(key=lambda part: (list(IF_ALIKE).index(part.quantity), pairs.index(part.pair)))
-    table = pd.concat([_summarised(part, fit.chains, prob) for part in parts])
+    shown = progress(parts, "contrasts", len(parts), progressbar)
+    table = pd.concat([_summarised(part, fit.chains, prob) for part in shown])
     table = table.drop(columns="prior_share").set_axis(_index(fit, parts))
     warn_of_intervals(fit)
     if fit.warping:

@@ -47,7 +47,10 @@ def describe_stack(fit: StackFit) -> list[str]:
     features = " and ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
     by_family = fit.family_weights.sort_values(ascending=False)
     loss, errors = fit.held_out
-    scores = f"On held-out rows, the log loss is {loss:.2f} and the error rate {errors:.0%}."
+    scores = (
+        f"On the held-out rows that set the weights, the log loss is {loss:.2f} and the error rate "
+        f"{errors:.0%}, which is optimistic."
+    )
     if np.isnan(loss):
         scores = "No row could be held out, so the models count equally."
     if np.isnan(loss) and fit.columns.censored:

@@ -62,6 +62,9 @@ class Export:
         groups["observed_data"] = observed.data()
         groups["log_likelihood"] = observed.log_likelihood(self._draws, self._shares, score)
         groups["posterior_predictive"] = observed.replicates(self._draws, self._shares, fit.chains)
+        if subjects is None and len(fit.classes) > 1:
+            labels = observed.labels_given_features(self._draws, self._shares)
+            groups["posterior_predictive"]["y"] = labels
         with suppress(UnavailableError):
             groups |= self._prior_groups(rows, observed, groups["posterior"])
         return _compat.container(**groups)

@@ -30,14 +30,14 @@ from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
 from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.distributions.gaussian.plug_in import PlugIn
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.errors import CalibrationWarning, InputError, UnavailableError, progress, warn
+from bayesmodels.errors import InputError, UnavailableError, progress
 from bayesmodels.numerics.arrays import (
     Array,
     safe_log,
     seeded,
     softmax,
 )
-from bayesmodels.reporting.classical import Spread
+from bayesmodels.reporting.classical import Spread, inflation
 
 _WORLDS = 1_000  # draws of the parameters
 _CASES = 200  # in each
@@ -233,9 +233,13 @@ def _check_model(fit: GaussianFit) -> None:
             "value_of_rows needs the posterior of normal classes, to tell what more rows might "
             "show. Use method='posterior' and likelihood='normal'."
         )
-    if (model := training.closed_form) and model.family.improper and fit.family.shape.correlated:
-        warn(
-            "With few rows for each feature, this prior on a full covariance makes the forecast "
-            "too low, by up to about three times. Use prior=None.",
-            CalibrationWarning,
+    if fit.used.sum() > training.counts.sum():
+        raise InputError(
+            "With more features than rows, value_of_rows would be many times too low. Use compare, "
+            "with train_sizes=, or fewer features."
+        )
+    if (model := training.closed_form) and model.family.improper and inflation(model):
+        raise InputError(
+            "With so few rows for each feature, ReferencePrior would make value_of_rows up to "
+            "three times too low. Use prior=None."
         )

@@ -1,5 +1,6 @@
 """The groups that ArviZ needs for leave-one-out and for predictive checks."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -51,28 +52,39 @@ class Observed:
     def data(self) -> xr.Dataset:
         """Return the numeric `x`, any `levels`, and `y`. The last two hold positions."""
         found = self._named(self._numbers.copy(), self._levels, self._codes.astype(np.int64))
-        return xr.Dataset(found, self._coords)
+        return xr.Dataset({"y": found["y"]} | found, self._coords)  # the first is the default
 
     def log_likelihood(self, draws: Draws, shares: Array | None, score: str) -> xr.Dataset:
-        """Return one variable, named after the score.
+        """Return one variable, named `y` if there are classes, with the score as a coordinate.
 
         `arviz.loo` allows only one, but `arviz.loo_pit` looks for one under each observed name. So
-        those are coordinates. They hold the joint score, whose weights leave out the whole row.
+        the others are coordinates, and hold the joint score, whose weights leave out the whole row.
         """
-        found = self._scores(draws, shares, score)
+        found = self._scores(draws, shares, score, self._codes)
         if self._subjects is not None:  # a subject is left out whole, and has no single value
             return found.assign_attrs(score=SCORES[score])
-        joint = (found if score == "joint" else self._scores(draws, shares, "joint"))["joint"]
-        by_name = {
-            name: joint.variable.set_dims({**joint.sizes, **observed.sizes})
-            for name, observed in self.data().items()
+        joint = self._scores(draws, shares, "joint", self._codes)["joint"].variable
+        data = self.data()
+        judged = "y" if len(self._fit.classes) > 1 else [*data][-1]
+        others = {
+            name: joint.set_dims({**joint.sizes, **observed.sizes})
+            for name, observed in data.drop_vars([judged]).items()
         }
-        return found.assign_coords(self._coords | by_name).assign_attrs(score=SCORES[score])
+        found = found.assign({judged: found[score].variable}).set_coords(score)
+        return found.assign_coords(others).assign_attrs(score=SCORES[score])
 
-    def _scores(self, draws: Draws, shares: Array | None, score: str) -> xr.Dataset:
+    def labels_given_features(self, draws: Draws, shares: Array | None) -> xr.DataArray:
+        """Return a new label for each row, (chain, draw, obs), from p(y | x, draw)."""
+        rng = seeded(self._fit.seed, "replicates")
+        logs = [
+            self._scores(draws, shares, "conditional", np.full_like(self._codes, k))["conditional"]
+            for k in range(len(self._fit.classes))
+        ]
+        return logs[0].copy(data=(np.array(logs) + rng.gumbel(size=np.shape(logs))).argmax(axis=0))
+
+    def _scores(self, draws: Draws, shares: Array | None, score: str, codes: Array) -> xr.Dataset:
         if not self._is_plain:
-            return self._study_scores(draws, shares, score)
-        codes = self._codes
+            return self._study_scores(draws, shares, score, codes)
         table = np.empty((len(codes), len(draws.weight)))
 
         def fill(draw_block: BlockDraws, rows: Rows) -> None:
@@ -90,8 +102,10 @@ class Observed:
         variables: Variables = {score: (("obs",), table.T)}
         return draws_dataset(variables, self._fit.chains, obs=self._coords["obs"])
 
-    def _study_scores(self, draws: Draws, shares: Array | None, score: str) -> xr.Dataset:
-        cases = self._fit.study_cases(self._rows, draws.normals())
+    def _study_scores(
+        self, draws: Draws, shares: Array | None, score: str, codes: Array
+    ) -> xr.Dataset:
+        cases = self._fit.study_cases(replace(self._rows, codes=codes), draws.normals())
         codes = cases.study.subject_codes
         table = np.empty((len(codes), len(draws.weight)))
 

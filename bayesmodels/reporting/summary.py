@@ -78,7 +78,7 @@ def diagnostics(fit: GaussianFit) -> pd.DataFrame:
     """Check the draws. Exact draws cannot diverge, but may be too few."""
     if fit.trace is not None:
         return fit.trace.diagnostics.copy()
-    return diagnose(_marginal_draws(fit), fit.chains)
+    return diagnose(_marginal_draws(fit), fit.chains, advice="Use chains=4 and more draws.")
 
 
 def as_table(columns: dict[str, Array]) -> pd.DataFrame:

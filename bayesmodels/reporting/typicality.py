@@ -14,7 +14,7 @@ from bayesmodels.decision.results import labelled
 from bayesmodels.distributions.bayes import BayesTheorem
 from bayesmodels.distributions.gaussian.base import Gaussians
 from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.errors import CalibrationWarning, listing, warn
+from bayesmodels.errors import CalibrationWarning, warn
 from bayesmodels.numerics.arrays import Array
 
 FLAGGED = 0.01
@@ -39,9 +39,6 @@ def typicality(
         tails = np.column_stack([_numeric_tails(fit, x, calibration)[:, k] for k, x in adjusted])
     elif fit.used.any():
         tails = _numeric_tails(fit, numeric, calibration)
-    if calibration is not None:
-        _warn_of_thin_classes(fit, calibration, tails)
-        _warn_of_tied_columns(fit, tails)
     if fit.categories is not None:
         codes = table.values[:, fit.columns.with_levels]
         n_numeric = np.isfinite(numeric).sum(axis=1, keepdims=True)
@@ -73,36 +70,3 @@ def _numeric_tails(
         return lambda cases: tail(densities.distances(cases))
 
     return theorem.tabulate(by_formula, 1.0)
-
-
-def _warn_of_thin_classes(fit: GaussianFit, calibration: DistanceCalibration, tails: Array) -> None:
-    """Warn if a class of a row or two is all that keeps some case from being flagged."""
-    thin = calibration.has_too_few_rows
-    if thin.all() or not thin.any():
-        return
-    spared = (tails[:, ~thin].max(axis=1) < FLAGGED) & (tails[:, thin].max(axis=1) >= FLAGGED)
-    if spared.any():
-        warn(
-            f"Class(es) {listing(fit.classes[thin])} have so few rows that almost any case could "
-            f"be a member, and only that keeps {spared.sum():,} case(s) above {FLAGGED}. Drop or "
-            "relabel those rows if they are mistakes.",
-            CalibrationWarning,
-        )
-
-
-def _warn_of_tied_columns(fit: GaussianFit, tails: Array) -> None:
-    """Warn if cases are flagged by a model that has never seen some columns' sum vary."""
-    flagged = tails.max(axis=1) < FLAGGED
-    if fit.training is None or not (fit.family.shape.correlated and flagged.any()):
-        return
-    statistics = fit.training.likelihood.statistics
-    varying = statistics.squares.sum(axis=0) > 0
-    if (statistics.count - 1).sum() <= len(varying) or not varying.all():
-        return  # then the scatter is singular whatever the columns
-    if (tied := fit.family.shape.degenerate(statistics.scatter.sum(axis=0), varying)).any():
-        warn(
-            f"Column(s) {listing(fit.features[tied])} are exact linear functions of each other in "
-            f"the training rows, so mere rounding may be why {flagged.sum():,} case(s) are below "
-            f"{FLAGGED}. Drop one of those columns.",
-            CalibrationWarning,
-        )

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.conjugate.distances import DistanceCalibration
-from bayesmodels.data.sample import share_many_rows
 from bayesmodels.data.tables import Table
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.data.warps import Warps
@@ -90,9 +89,9 @@ class StackFit(FittedModel, kind="stack fit"):
         numeric = self.used[self.modelled], self.warps.with_columns(self.used)
         return replace(theorem, bounds=Bounds(table.sides[:, self.modelled], near, *numeric))
 
-    def has_seen(self, rows: LabelledRows, *, if_unsure: bool = True) -> bool:
-        numeric = self.gaussian.on_model_scale(rows).complete()
-        return self.sample is not None and bool(share_many_rows(self.sample.values, numeric.values))
+    @property
+    def holds_rows(self) -> bool:
+        return True  # in its kernels
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap the held-out training rows, which owes nothing to the classes' shape."""

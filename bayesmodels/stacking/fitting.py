@@ -8,14 +8,14 @@ import pandas as pd
 
 from bayesmodels.data.arguments import check_size
 from bayesmodels.data.copies import distinct_rows
+from bayesmodels.data.fingerprint import Fingerprint
 from bayesmodels.data.labels import read_class_prior
 from bayesmodels.data.profiles import rounded_range
 from bayesmodels.data.sample import bounded_sample, typical_gaps
-from bayesmodels.data.screening import fill_idle_columns, used_columns
 from bayesmodels.data.stand_ins import mean_filled, representative_rows
 from bayesmodels.data.statistics import checked_statistics
 from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.data.warnings import warn_of_alike_levels
+from bayesmodels.data.usable import fill_idle_columns, used_columns
 from bayesmodels.data.warps import Warps, choose_warps
 from bayesmodels.distributions.class_weights import DirichletWeights, FixedWeights
 from bayesmodels.distributions.gaussian.likelihood import Family
@@ -23,7 +23,7 @@ from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.distributions.stack import Stack
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.study.stand_ins import completed, study_likelihood
-from bayesmodels.errors import InputError, listing, warn
+from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import EPSILON, Array, has_nan
 from bayesmodels.stacking.design import Design
 from bayesmodels.stacking.families import FAMILIES, Independent
@@ -71,7 +71,6 @@ def fit_stack(
     design = Design.of(rows, columns.subset(modelled), len(classes))
     design = design.with_uneven_gaps_drawn(split_ties=groups is None)
     if groups is not None:
-        _warn_of_lone_subjects(rows.codes, groups, classes)
         design = design.reweighted(subject_weights(design, groups))
         # The classes keep their shares of the rows, which are as sure as the rows' worth allows.
         counts *= design.rows.frequencies.sum() / counts.sum()
@@ -88,6 +87,7 @@ def fit_stack(
         constants=np.full(len(columns), np.nan),
         extremes=rounded_range(training.rows.values)[:, used],
         training_gaps=typical_gaps(training),
+        fingerprint=Fingerprint.of(training.rows.values, training.columns),
         weights=learned if fixed is None else FixedWeights(fixed),
         n_draws=n_draws,
         seed=seed,
@@ -127,15 +127,6 @@ def _distinct_within(rows: LabelledRows, groups: Array | None) -> tuple[Labelled
         return distinct_rows(rows), None
     found = distinct_rows(replace(rows, values=np.column_stack([rows.values, groups])))
     return found.with_columns(slice(-1)), found.values[:, -1].astype(np.intp)
-
-
-def _warn_of_lone_subjects(codes: Array, groups: Array, classes: Array) -> None:
-    if (lone := pd.Series(groups).groupby(codes).nunique().to_numpy() < 2).any():
-        warn(
-            f"All the rows of class(es) {listing(classes[lone])} are in one group each, so none "
-            "can be held out, and the stack cannot learn how sure to be of them. groups= names "
-            "each row's subject: if these are sites or the labels themselves, leave it out."
-        )
 
 
 def _stack(
@@ -199,7 +190,6 @@ def _numeric_columns(training: TrainingSet) -> Array:
     if training.incomplete:
         rows = mean_filled(replace(rows, values=fill_idle_columns(rows.values)), n_classes)
     statistics = checked_statistics(rows, training.columns, n_classes)
-    warn_of_alike_levels(training.columns)
     return used_columns(statistics, training.classes, training.columns)
 
 

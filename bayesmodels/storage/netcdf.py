@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,9 +38,9 @@ def write(tree: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     }
     content = _netcdf(arrays, attributes)
     target = _path(path).resolve()
-    if not target.parent.is_dir() or target.is_dir():
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise InputError(
-            f"Cannot save to {os.fspath(path)!r}. Name a file in a folder that exists."
+            f"Cannot save to {os.fspath(path)!r}. Name a regular file in a folder that exists."
         )
     try:
         _replace(target, content)
@@ -73,7 +72,7 @@ def _replace(target: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, partial)
+            _copy_access(target.stat(), partial)
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
@@ -83,6 +82,14 @@ def _replace(target: Path, content: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _copy_access(old: os.stat_result, new: Path) -> None:
+    """Give a file the group and mode of another. If it cannot have that group, none gets in."""
+    if new.stat().st_gid != old.st_gid:
+        with suppress(PermissionError):
+            os.chown(new, -1, old.st_gid)
+    new.chmod(old.st_mode & (0o777 if new.stat().st_gid == old.st_gid else 0o700))
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:

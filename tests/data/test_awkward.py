@@ -62,7 +62,6 @@ def test_iris_in_metres_is_not_singular(covariance, shared):
 
 
 @every_classifier
-@pytest.mark.filterwarnings("ignore:.*only two values")
 def test_every_numeric_type_is_computed_in_float64(template):
     frame = pd.DataFrame(
         {
@@ -136,7 +135,6 @@ def test_a_constant_or_empty_column_is_ignored_with_a_warning(template, idle):
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 @pytest.mark.parametrize("rows", [30, 300])
-@pytest.mark.filterwarnings("ignore:.*only two values")
 def test_a_rare_flag_costs_almost_no_accuracy(covariance, rows):
     (train, labels), (cases, truth) = plain(rows), plain(3000)
     flag = np.isin(np.arange(2 * rows), [3, 7])
@@ -219,7 +217,7 @@ def test_columns_are_matched_by_name(template):
         (X, ["a", np.nan, *"ab" * 29], "no label.*row.s. 1"),
         (X, ["a", " ", *"ab" * 29], "no label.*row.s. 1"),
         (X, pd.array([pd.NA, *y[1:]], dtype="Int64"), "no label"),
-        (X, [1, "1"] * 30, "mixes text with numbers"),
+        (X, [1, "a"] * 30, "mixes text with numbers"),
         (X, X[:, 0], "continuous"),
         (X, 0 * y, "only one class"),
         (X[:0], y[:0], "no rows"),
@@ -238,13 +236,11 @@ def test_bad_tables_and_labels_are_refused(template, X, y, message):
 
 
 @every_classifier
-def test_suspicious_labels_get_a_warning(template):
-    with pytest.warns(bm.DataWarning, match="'Yes', 'yes', 'yes '"):
+def test_labels_that_are_alike_are_refused(template):
+    with pytest.raises(bm.InputError, match="'Yes', 'yes'"):
         clone(template).fit(X, ["Yes", "yes ", "yes", "no"] * 15)
-    with pytest.warns(bm.DataWarning, match=r"\['.*no.*', 'no', 'no\.'\]"):
+    with pytest.raises(bm.InputError, match=r"\['\*\*no\*\*', 'no', 'no\.'\]\. Merge"):
         clone(template).fit(X, ["**no**", "no", "no.", "A+", "A-"] * 12)
-    with pytest.warns(bm.DataWarning, match="paired by position"):
-        clone(template).fit(FRAME, pd.Series(y).sample(frac=1, random_state=0))
 
 
 @every_classifier
@@ -260,7 +256,7 @@ def test_suspicious_labels_get_a_warning(template):
 )
 def test_labels_keep_their_type_also_in_a_file(template, labels, kind, tmp_path):
     clf = clone(template).fit(X, labels)
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     for fit in (clf, bm.load(tmp_path / "model.nc")):
         for found in (fit.predict(X), fit.decide(X)["decision"].values):
             assert found.dtype.kind == kind
@@ -301,7 +297,7 @@ def test_weights_are_frequencies(template):
     expected = probabilities(template, X.repeat(weights, axis=0), y.repeat(weights), X)
     found = probabilities(template, X, y, sample_weight=weights)
     np.testing.assert_allclose(found, expected, atol=1e-9)
-    for wrong, message in [(weights - 1, "negative"), (weights / 1000, "do not normalise")]:
+    for wrong, message in [(weights - 1, "negative"), (weights / 1000, "Do not normalise")]:
         with pytest.raises(bm.InputError, match=message):
             clone(template).fit(X, y, sample_weight=wrong)
 
@@ -403,7 +399,7 @@ def test_other_variants_of_a_file_name_their_cause(text, message):
 
 
 def test_a_saved_row_number_is_not_used_in_silence():
-    with pytest.warns(bm.DataWarning, match="row number"):
+    with pytest.raises(bm.InputError, match="row number"):
         fit_file(TABLE.to_csv())
 
 

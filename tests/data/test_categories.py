@@ -106,15 +106,9 @@ def test_a_list_overrules_the_refusal_and_is_checked():
     [WORDS == "red", (WORDS == "red") * 5.5, pd.Categorical(np.arange(N) % 3)],
     ids=["boolean", "two values", "numbered category"],
 )
-def test_numbers_stay_gaussian_with_a_warning_until_auto(column):
-    with pytest.warns(bm.DataWarning, match="categorical='auto'"):
-        assert not gaussian().fit(table(column), y).levels_
-    assert list(gaussian(categorical="auto").fit(table(column), y).levels_) == ["it"]
-
-
-def test_levels_that_differ_only_in_spelling_are_pointed_out():
-    with pytest.warns(bm.DataWarning, match=r"'it'.*case, spacing.*\['Red ', 'red'\]"):
-        gaussian().fit(table(["Red ", *WORDS[1:]]), y)
+def test_numbers_that_are_categories_are_found_unless_that_is_turned_off(column):
+    assert not gaussian(categorical=None).fit(table(column), y).levels_
+    assert list(gaussian().fit(table(column), y).levels_) == ["it"]
 
 
 def test_a_blank_or_an_unseen_level_is_integrated_out():

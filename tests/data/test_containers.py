@@ -29,7 +29,7 @@ EXPECTED = gaussian().fit(X, y).predict_proba(X)
 
 
 def through_a_file(clf, cases, tmp_path):
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     found = clf.predict_proba(cases)
     np.testing.assert_array_equal(bm.load(tmp_path / "model.nc").predict_proba(cases), found)
     return found
@@ -127,12 +127,6 @@ def test_any_container_of_numbers_fits_and_saves(holder, tmp_path):
     np.testing.assert_array_equal(through_a_file(clf.fit(rows, labels), rows, tmp_path), expected)
 
 
-def test_an_iterator_of_names_is_said_to_be_used_up():
-    with pytest.warns(bm.DataWarning, match="iterator"):
-        clf = gaussian(categorical=iter(["c"])).fit(X.assign(c=codes), y)
-    assert clf.levels_ == {"c": [0, 1, 2, 3]}
-
-
 def test_levels_match_between_numbers_and_text():
     named = X.assign(c=np.array(["0", "1", "2", "3+"])[codes])
     few = codes < 3
@@ -204,8 +198,8 @@ def test_messages_name_the_real_cause(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "mle", "engine": "exact"}])
-def test_options_for_a_sampler_that_never_runs_are_said_to_be_ignored(options):
-    with pytest.warns(bm.DataWarning, match="'tuen' are ignored"):
+def test_options_for_a_sampler_that_never_runs_are_refused(options):
+    with pytest.raises(bm.InputError, match="'tuen' would be ignored"):
         gaussian(sampler_kwargs={"tuen": 3}, **options).fit(X, y)
 
 
@@ -214,7 +208,7 @@ def test_options_for_a_sampler_that_never_runs_are_said_to_be_ignored(options):
 )
 def test_far_cases_are_set_against_the_true_range_at_the_users_line(clf, tmp_path):
     bills = pd.DataFrame({"bill": np.r_[19, 119, np.linspace(20, 110, 38)]})
-    clf.fit(bills, y).save(tmp_path / "model.nc")
+    clf.fit(bills, y).save(tmp_path / "model.nc", include_rows=True)
     for fitted in (clf, bm.load(tmp_path / "model.nc")):
         with warnings.catch_warnings(record=True) as heard:
             warnings.simplefilter("always")
@@ -229,7 +223,7 @@ def test_a_check_uses_the_arguments_of_the_fit(tmp_path):
     clf = gaussian(prior=bm.ConjugatePrior()).fit(rows, labels)
     expected = clf.check(rows, labels)
     clf.set_params(temperature=8, prior__strength=1000, covariance="spherical")
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     for changed in (clf, bm.load(tmp_path / "model.nc")):
         pd.testing.assert_frame_equal(changed.check(rows, labels), expected)
         assert changed.temperature == 8

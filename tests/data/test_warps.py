@@ -95,3 +95,10 @@ def test_the_thresholds_of_one_warped_feature():
 def test_what_cannot_be_warped_is_refused_with_the_remedy(call, remedy):
     with pytest.raises(bm.InputError, match=remedy):
         call()
+
+
+def test_a_tail_to_the_left_is_mended_too():
+    y = np.arange(400) % 2
+    X = 50 - np.random.default_rng(0).lognormal(0.5 * y, 0.8)[:, None]
+    assert not bm.GaussianClassifier().fit(X, y).check(X, y).loc["skew", "ok"]
+    assert bm.GaussianClassifier(warp="auto").fit(X, y).check(X, y).loc["skew", "ok"]

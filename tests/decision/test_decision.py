@@ -103,8 +103,6 @@ def test_a_loss_is_matched_by_name():
     assert clf.decide(X, bm.Loss(TRIAGE.to_frame()[[1, 0]])).identical(clf.decide(X, TRIAGE))
     with pytest.raises(bm.InputError, match="transposed"):
         clf.decide(X, bm.Loss(TRIAGE.to_frame().T.rename_axis(columns=None)))
-    with pytest.raises(bm.InputError, match="differ in type"):
-        clf.decide(X, bm.Loss.zero_one(["0", "1"]))
     with pytest.raises(bm.InputError, match="spelling"):
         clf.decide(X, bm.Loss.zero_one([0, 2]))
     with pytest.raises(bm.InputError, match="must be a Loss"):

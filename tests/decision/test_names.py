@@ -72,3 +72,29 @@ def test_numbered_classes_with_a_reject_action_can_be_written(tmp_path):
     assert (lazy["decision"] == 1).sum().compute() == expected.count("1")
     lazy.to_parquet(tmp_path / "decisions")
     assert pd.read_parquet(tmp_path / "decisions")["decision"].tolist() == expected
+
+
+ZONED = pd.date_range("2024-01-01", periods=3, tz="Europe/Paris")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        ZONED,
+        pd.CategoricalIndex(["a", "b", "a"]),
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.MultiIndex.from_arrays([ZONED, pd.Categorical(["a", "b", "a"])], names=["when", "who"]),
+    ],
+    ids=lambda index: type(index).__name__,
+)
+def test_a_result_with_any_index_can_be_written(index, tmp_path):
+    clf = bm.GaussianClassifier.from_parameters([0, 2], 1.0, "uniform")
+    cases = pd.DataFrame([0.1, 0.9, 2.5], index)
+    result = clf.decide(cases, bm.Loss.zero_one([0, 1]).with_reject(0.3))
+    assert bm.to_frame(result).index.equals(index)
+    for at, own in enumerate([result, clf.typicality(cases)]):
+        own.to_netcdf(tmp_path / f"{at}.nc", engine="h5netcdf")
+    found = xr.load_dataset(tmp_path / "0.nc", engine="h5netcdf")
+    np.testing.assert_array_equal(found["risk"], result["risk"])
+    assert found["decision"].values.tolist() == ["0", "reject", "1"]
+    assert {*index.names} - {None} <= set(found.coords)

@@ -229,10 +229,9 @@ def test_where_every_density_is_zero_the_prior_is_used_with_a_warning(density):
 
 
 @allow_empty_bins
-def test_incomplete_training_rows_are_not_dropped_in_silence():
+def test_incomplete_training_rows_are_kept():
     gappy = np.where(np.arange(80)[:, None] < [0, 10], np.nan, X)
-    with pytest.warns(bm.DataWarning, match="10 of 80 rows have NaN in column.s. 1"):
-        clf = bm.DensityClassifier().fit(gappy, y)
+    clf = bm.DensityClassifier().fit(gappy, y)
     assert clf.class_prior_.tolist() == [0.5, 0.5]
     assert clf.sample(7)[0].shape == (7, 2)
 
@@ -284,3 +283,14 @@ def test_columns_that_are_mostly_zero_do_not_collapse_a_density(density):
 def test_a_mixture_of_too_many_features_is_refused_at_once():
     with pytest.raises(bm.InputError, match="GaussianDensity"):
         bm.MixtureDensity().fit(np.random.default_rng(0).normal(size=(20, 5001)))
+
+
+@pytest.mark.parametrize(
+    "density", [bm.KernelDensity(bandwidth=0.2), bm.HistogramDensity(bin_width=1)]
+)
+def test_the_recorded_values_of_an_incomplete_row_count(density):
+    rows = np.random.default_rng(0).normal(size=(400, 2))
+    gappy = np.where(rows[:, :1] > 0.7, [1, np.nan], 1) * rows
+    cases = [[-1.2, np.nan], [1.2, np.nan]]
+    expected = density.fit(rows).score_samples(cases)
+    np.testing.assert_allclose(density.fit(gappy).score_samples(cases), expected)

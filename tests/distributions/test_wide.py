@@ -62,12 +62,12 @@ def test_the_predictive_is_the_textbooks():
     np.testing.assert_allclose(clf.explain(ROWS / units)["log_likelihood"], expected, rtol=1e-8)
 
 
-def test_batches_merge_and_a_file_holds_no_row(tmp_path):
+def test_batches_merge_and_can_be_saved(tmp_path):
     clf = gaussian()
     for rows in np.array_split(rng.permutation(22), 3):
         clf.partial_fit(X[rows], y[rows])
     assert len(fitted_model(clf).densities.conjugate.factors) == 22 - 3
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     expected = gaussian().fit(X, y).predict_log_proba(CASES)
     np.testing.assert_allclose(
         bm.load(tmp_path / "model.nc").predict_log_proba(CASES), expected, atol=1e-8

@@ -103,7 +103,7 @@ def test_the_doubt_is_that_of_weighted_posterior_draws(name):
 @every_table
 def test_every_method_works_and_survives_saving(name, tmp_path):
     clf, table = fitted(name)
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     loaded = bm.load(tmp_path / "model.nc")
     for method in ("decide", "uncertainty", "explain", "typicality"):
         found = getattr(clf, method)(table[:20])

@@ -16,7 +16,7 @@ from support import TRIAGE, allow_telling_gaps, gaussian, make, mixed
 
 import bayesmodels as bm
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.training import read_training
+from bayesmodels.data.reading import read_training
 from bayesmodels.distributions.gaussian.shapes import SHAPES
 from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
 from bayesmodels.estimators.base import fitted_model
@@ -179,7 +179,7 @@ def test_groups_stop_repeated_measurements_from_passing_for_evidence():
     )
     assert result.table["log_loss"].nunique() == 1
     assert result.table["log_loss"].max() < 0.9
-    with pytest.raises(bm.InputError, match="groups is missing in row.s. 0"):
+    with pytest.raises(bm.InputError, match="groups is missing or blank in row.s. 0"):
         stack().fit(rows, labels, groups=[None, *groups[1:]])
 
 
@@ -211,7 +211,7 @@ def test_the_models_disagreement_counts_as_epistemic_and_shrinks_with_rows(clf):
 
 
 def test_it_is_a_full_citizen(clf, tmp_path):
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     loaded = bm.load(tmp_path / "model.nc")
     for method in ("decide", "uncertainty", "explain", "typicality"):
         found = getattr(clf, method)(CASES)
@@ -303,7 +303,7 @@ def test_with_groups_weights_are_still_repeated_rows():
 
 @pytest.mark.parametrize("groups", [y, 0 * y], ids=["the labels", "one group"])
 def test_groups_that_leave_nothing_to_hold_out(groups):
-    with pytest.warns(bm.DataWarning, match="in one group each"):
+    with pytest.raises(bm.InputError, match="are in one group"):
         stack().fit(X, y, groups=groups)
 
 

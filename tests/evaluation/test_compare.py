@@ -82,6 +82,9 @@ def test_the_default_is_silent_repeatable_and_parallel(capfd):
 def test_a_long_run_shows_its_progress(capsys, monkeypatch):
     monkeypatch.setattr("bayesmodels.errors._SECONDS_BEFORE_BAR", 0)
     bm.compare(X, y, models=MODELS, cv=2)
+    assert not capsys.readouterr().err  # a log gets no bar
+    monkeypatch.setattr("bayesmodels.errors.is_interactive", lambda: True)
+    bm.compare(X, y, models=MODELS, cv=2)
     assert "0/10" in capsys.readouterr().err
 
 
@@ -190,7 +193,7 @@ def test_bad_arguments_are_refused(options, message):
         bm.compare(X, y, **options)
 
 
-def test_copies_stay_on_one_side_or_are_warned_of():
+def test_copies_stay_on_one_side():
     rows = np.random.default_rng(0).normal(size=(40, 3)).repeat(5, axis=0)
     labels = np.arange(200) // 5 % 2
     options = {"models": {"memory": bm.NeighborClassifier(1)}, "random_state": 0}
@@ -199,8 +202,6 @@ def test_copies_stay_on_one_side_or_are_warned_of():
         rows, labels, groups=np.unique(rows, axis=0, return_inverse=True)[1], **options
     )
     pd.testing.assert_frame_equal(found.table, grouped.table)
-    with pytest.warns(bm.DataWarning, match="both sides of a split"):
-        bm.compare(rows, labels, cv=StratifiedKFold(shuffle=True, random_state=0), **options)
 
 
 @pytest.mark.parametrize("routing", [False, True])

@@ -53,7 +53,7 @@ def test_it_decides_as_its_model_does_and_saves_whole(model, tmp_path):
         found.drop_vars(["unknown", "barred"]), model.decide(X_new, LOSS, **use)
     )
     policy = policy.bounded(X_new, y_new, **BOUND | {"rate": 0.3})
-    policy.save(tmp_path / "policy.nc")
+    policy.save(tmp_path / "policy.nc", include_rows=True)
     loaded = bm.load(tmp_path / "policy.nc")
     xr.testing.assert_identical(loaded.decide(X), policy.decide(X))
     assert str(loaded) == str(policy)
@@ -68,7 +68,7 @@ def test_it_takes_another_librarys_model(tmp_path):
     odds = np.divide(*model.predict_proba(X_new).T) / 9
     np.testing.assert_allclose(policy.decide(X_new)["probability"][:, 0], odds / (1 + odds))
     with pytest.raises(bm.InputError, match="joblib"):
-        policy.save(tmp_path / "policy.nc")
+        policy.save(tmp_path / "policy.nc", include_rows=True)
     assert pickle.loads(pickle.dumps(policy)).decide(X_new).identical(policy.decide(X_new))
 
 
@@ -245,16 +245,6 @@ def test_a_bound_that_could_not_be_kept_is_refused():
         bm.Policy(KNOWN, LOSS).bounded(*cases, **BOUND | {"label": "sick"})
 
 
-@pytest.mark.parametrize("kind", [bm.GaussianClassifier, bm.StackedClassifier])
-def test_training_rows_are_noticed(kind):
-    policy = bm.Policy(kind().fit(X_new, y_new), LOSS)
-    with pytest.warns(bm.CalibrationWarning, match="training rows"):
-        policy.bounded(X_new[y_new == "ill"], y_new[y_new == "ill"], **BOUND)
-    with pytest.warns(bm.CalibrationWarning, match="training rows"):
-        policy.audit(X_new, y_new)
-    assert policy.audit(*patients(400, 2, 2))["cases"].iloc[0] == 400  # with no warning
-
-
 def test_a_bound_on_subjects_holds_only_for_subjects():
     def visits(seed):
         X, y = patients(100, seed, 2)
@@ -270,7 +260,7 @@ def test_a_bound_on_subjects_holds_only_for_subjects():
     assert policy.audit(X, y, groups=groups)["cases"].iloc[0] == 100
     with pytest.raises(bm.InputError, match="holds for subjects. Pass groups="):
         policy.decide(X)
-    with pytest.warns(bm.CalibrationWarning, match="each of these rows counts as a new one"):
+    with pytest.raises(bm.InputError, match="fitted to subjects.*groups="):
         bm.Policy(clf, LOSS).bounded(X, y, **BOUND)
 
 
@@ -338,7 +328,7 @@ def test_labels_are_checked_against_the_index_of_a_series():
     policy = bm.Policy(make_pipeline(CountVectorizer(), LogisticRegression()).fit(notes, y), LOSS)
     shuffled = notes.sample(frac=1, random_state=0)
     assert policy.audit(shuffled, labels[shuffled.index]).loc["loss", "value"].item() == 0
-    with pytest.warns(bm.DataWarning):
+    with pytest.raises(bm.InputError, match="another order"):
         policy.audit(shuffled, labels)
 
 

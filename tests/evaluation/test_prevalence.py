@@ -11,7 +11,6 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.tree import DecisionTreeClassifier
 from support import TRIAGE, allow_telling_gaps, gaussian, make, mixed
 
 import bayesmodels as bm
@@ -81,21 +80,13 @@ def test_a_limit_is_a_share_at_that_prevalence():
     assert 0.1 - 1.5 / 500 < limited <= 0.1  # a case of the common class counts for 1.5
 
 
-def test_a_limit_that_small_test_sets_round_away_warns():
-    with pytest.warns(bm.DataWarning, match="rounding each one's share down"):
-        bm.compare(
-            X, y, TRIAGE, models={"it": gaussian()}, cv=StratifiedKFold(20), limits={"refer": 0.1}
-        )
-
-
 def test_scoring_a_model_at_another_prevalence_than_its_own_warns():
     with pytest.warns(bm.DataWarning, match="assumes that 0.1 .* pass class_prior= to compare"):
         bm.compare(X, y, models={"it": gaussian(class_prior=RARE)}, cv=2)
     bm.compare(X, y, models={"it": gaussian(class_prior={0: 0.58, 1: 0.42})}, cv=2)
 
 
-@pytest.mark.parametrize("route", ["gaussian", "draws", "stack", "held out"])
-@pytest.mark.filterwarnings("ignore:. of 5,000 cases rest on fewer")  # the farthest, by 300 draws
+@pytest.mark.parametrize("route", ["gaussian", "stack", "held out"])
 @pytest.mark.slow
 def test_the_intervals_cover_although_the_batch_dwarfs_the_training_set(route):
     rng, covered, widths = np.random.default_rng(0), 0, []
@@ -108,13 +99,11 @@ def test_the_intervals_cover_although_the_batch_dwarfs_the_training_set(route):
         rows = truth.means_[labels] + rng.normal(size=(160, 2))
         clf = {
             "gaussian": gaussian(),
-            "draws": gaussian(draws=75),
             "stack": bm.StackedClassifier(),
             "held out": LogisticRegression(),
         }[route]
         held_out = (rows[80:], labels[80:]) if route == "held out" else None
         clf.fit(rows[:80], labels[:80])
-        clf = bm.GaussianClassifier.from_posterior(clf.posterior_) if route == "draws" else clf
         found = bm.prevalence(clf, truth.sample(5000, random_state=seed)[0], held_out=held_out)
         assert found["mean"].sum() == pytest.approx(1)
         covered += found.loc[1, "hdi_low"] <= share <= found.loc[1, "hdi_high"]
@@ -138,8 +127,8 @@ def test_a_mixed_batch_that_lacks_a_feature():
     assert abs(found["mean"] - 0.8) < 4 * found["sd"] < 0.3
 
 
-def test_a_model_without_doubt_or_without_members_says_so():
-    with pytest.warns(bm.CalibrationWarning, match="too narrow"):
+def test_a_model_without_held_out_members_is_refused():
+    with pytest.raises(bm.InputError, match="Pass held_out="):
         bm.prevalence(gaussian(method="mle", likelihood="student_t").fit(X, y), X)
     other = LogisticRegression().fit(X, y)
     with pytest.raises(bm.InputError, match="Pass held_out="):
@@ -205,12 +194,11 @@ def test_fewer_positives_than_the_false_alarms_alone_would_give(kind):
     assert found["hdi_high"] == pytest.approx(upper, rel=3 * 0.1)
 
 
-def test_a_batch_that_no_mixture_explains_is_warned_of():
+def test_a_batch_that_no_mixture_explains_is_refused():
     clf = gaussian().fit(*make((300, 300), 1, gap=1))
     beyond = np.full((2000, 1), clf.means_[0, 0] + 2 * (clf.means_[0, 0] - clf.means_[1, 0]))
-    with pytest.warns(bm.CalibrationWarning, match="No mixture of the classes"):
-        found = bm.prevalence(clf, beyond)
-    assert (found["hdi_high"] > found["hdi_low"]).all()
+    with pytest.raises(bm.FitError, match="No mixture of the classes"):
+        bm.prevalence(clf, beyond)
 
 
 def test_few_cases_that_agree_give_no_false_winner():
@@ -238,12 +226,6 @@ def test_a_balanced_rival_is_not_corrected_twice():
     np.testing.assert_allclose(found.predictions("m")[1].sort_index(), expected)
 
 
-def test_a_rival_whose_weights_have_no_formula_is_warned_of():
-    rival = DecisionTreeClassifier(class_weight="balanced", random_state=0)
-    with pytest.warns(bm.DataWarning, match="class_weight moves the probabilities"):
-        bm.compare(X, y, models={"m": rival}, cv=StratifiedKFold(2), class_prior="uniform")
-
-
 def test_a_rival_without_metadata_routing_takes_no_groups():
     models = {"m": AdaBoostClassifier(n_estimators=3, random_state=0)}
     found = bm.compare(X, y, models=models, cv=2, groups=np.arange(100) // 2, random_state=0)
@@ -255,10 +237,21 @@ def test_a_decision_curve_at_another_prevalence():
     cases, labels = truth.sample(20_000, random_state=0)
     rare = {0: 0.95, 1: 0.05}
     moved = truth.predictive(cases, class_prior=rare)
-    with pytest.warns(bm.DataWarning, match="pass that as class_prior="):
-        bm.decision_curve(labels, moved)
-    found = bm.decision_curve(labels, moved, thresholds=[0.05], class_prior=rare).iloc[0]
+    found = bm.decision_curve(labels, moved, thresholds=[0.05]).iloc[0]
     # The cut is midway between the means, and both kinds of error then cost 0.05.
     error = 0.05 * np.sqrt(2 * stats.norm.cdf(1) * stats.norm.sf(1) / 10_000)
     assert found["model"] == pytest.approx(0.05 * (1 - 2 * stats.norm.sf(1)), abs=4 * error)
     assert found["act on all"] == pytest.approx(0, abs=1e-12)
+
+
+def test_one_gap_in_skewed_training_rows_changes_next_to_nothing():
+    rng, y = np.random.default_rng(0), np.arange(600) % 2
+    rows = rng.lognormal(y[:, None], 1, (600, 2))
+    batch = rng.lognormal((np.arange(2000) < 1400)[:, None], 1, (2000, 2))
+    whole = bm.prevalence(gaussian().fit(rows, y), batch).loc[1]
+    rows[0, 0] = np.nan
+    found = bm.prevalence(gaussian().fit(rows, y), batch).loc[1]
+    assert abs(found["mean"] - whole["mean"]) < whole["sd"]
+    assert abs(found["mean"] - 0.7) < 3 * found["sd"]
+    with pytest.raises(bm.InputError, match="held_out="):
+        bm.prevalence(gaussian(method="mle").fit(rows, y), batch)

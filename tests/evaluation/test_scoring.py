@@ -84,5 +84,3 @@ def test_a_fixed_threshold_is_judged_as_it_would_be_used():
     rule = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(X, y)
     expected = LOSS.costs[rule.predict(X), y].mean()
     assert bm.loss_scorer(LOSS)(rule, X, y) == pytest.approx(-expected)
-    with pytest.warns(bm.DataWarning, match="ignores its threshold"):
-        bm.compare(X, y, LOSS, models={"rule": rule}, cv=2)

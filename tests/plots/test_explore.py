@@ -142,7 +142,7 @@ def test_what_it_cannot_show_is_explained():
         plots.explore(*make((5, 5, 5), 2))
     with pytest.raises(bm.InputError, match="features="):
         plots.explore(*make((5, 5), 3))
-    with pytest.warns(bm.DataWarning, match="ignored without X"):
+    with pytest.raises(bm.InputError, match="need X and y"):
         plots.explore(positive="well", show=False)
     with pytest.warns(bm.BayesModelsWarning, match="ipympl"):
         plots.explore()

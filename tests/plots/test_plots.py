@@ -57,11 +57,14 @@ PICTURES = {
     "reliability": (1, lambda ax: plots.reliability(y, CLF.predictive(X), ax=ax)),
     "reject_curve": (1, lambda ax: plots.reject_curve(y, CLF.predictive(X), ax=ax)),
     "reasons": (1, lambda ax: plots.reasons(CLF.reasons(X[:2]), 1, ax=ax)),
-    "decision_curve": (1, lambda ax: plots.decision_curve(comparison(), train_size=20, ax=ax)),
+    "decision_curve": (
+        1,
+        lambda ax: plots.decision_curve(comparison(), positive="_yes", train_size=20, ax=ax),
+    ),
     "contrasts": (1, lambda ax: plots.contrasts(MLE.contrasts(), ax=ax)),
     "canonical": (1, lambda ax: plots.canonical(CLF, X, y, ax=ax)),
     "value_of_rows": (1, lambda ax: plots.value_of_rows(CLF.value_of_rows(9), price=1, ax=ax)),
-    "roc": (1, lambda ax: plots.roc(bm.roc(y, -X["d"]), ax=ax)),
+    "roc": (1, lambda ax: plots.roc(bm.roc(y, -X["d"], positive="_yes"), ax=ax)),
     "smoothing": (
         2,
         lambda ax: plots.smoothing(
@@ -247,9 +250,8 @@ def test_net_benefit_by_hand():
     np.testing.assert_allclose(ax.lines[1].get_ydata(), [(2 - 2 / 4) / 4, 0])
     rare = dict(zip(LABELS, [0.9, 0.1], strict=True))
     result = bm.compare(X, y, models={"it": CLF}, cv=2, class_prior=rare)
-    assert plots.decision_curve(result, thresholds=[0, 0.5]).lines[1].get_ydata()[
-        0
-    ] == pytest.approx(0.1)
+    ax = plots.decision_curve(result, positive="_yes", thresholds=[0, 0.5])
+    assert ax.lines[1].get_ydata()[0] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("bins", [8, [0, 0.01, 1]])

@@ -4,6 +4,8 @@
 recorded answers would no longer apply.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
@@ -127,7 +129,9 @@ def advice(estimator):
         found |= _advice_on_cases(estimator, _EVERY_CASE[columns])
     if hasattr(estimator, "typicality"):
         batch = _EVERY_COLUMN.loc[_y.isin(estimator.classes_), columns][1::3]
-        found["prevalence"] = bm.prevalence(estimator, batch, random_state=estimator.random_state)
+        with suppress(bm.InputError):  # a model with no held-out rows now needs held_out=
+            seed = estimator.random_state
+            found["prevalence"] = bm.prevalence(estimator, batch, random_state=seed)
     return _as_arrays(found)
 
 

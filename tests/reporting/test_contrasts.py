@@ -40,7 +40,7 @@ def test_the_table_has_every_class_against_each_earlier_one():
     assert "variance_ratio" not in fitted(X, y, shared_covariance=True).contrasts().index
 
 
-@pytest.mark.parametrize("against", ["1", 7, [0], np.nan])
+@pytest.mark.parametrize("against", ["a", 7, [0], np.nan])
 def test_an_unknown_class_is_refused(against):
     with pytest.raises(bm.InputError, match="against must be one of the classes 0, 1"):
         fitted(*make()).contrasts(against)

@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from support import every_shape, flat_draws, gaussian, make, mixed, normal_logs
 
 import bayesmodels as bm
@@ -142,3 +143,18 @@ def test_arviz_summarises_a_warped_model():
     X, y = mixed(60)
     clf = gaussian(warp={"lab": "log"}, draws=100).fit(X, y)
     assert len(az.summary(clf.idata_, var_names=["weight", "mu"])) == 2 + 2 * 2
+
+
+@pytest.mark.skipif(not hasattr(_compat.arviz(), "loo_metrics"), reason="from ArviZ 1")
+@pytest.mark.parametrize("score", ["joint", "conditional"])
+def test_arviz_finds_leave_one_out_probabilities_and_accuracy(score):
+    az, (rows, labels) = _compat.arviz(), make((40, 40))
+    options = {"prior": bm.ReferencePrior(), "temperature": 1, "class_prior": "uniform"}
+    clf = bm.GaussianClassifier(random_state=0, **options)
+    expected = cross_val_predict(clf, rows, labels, cv=LeaveOneOut(), method="predict_proba")[:, 1]
+    idata = clf.fit(rows, labels).to_arviz(rows, labels, score=score)
+    found = az.loo_expectations(idata, var_name="y")[0]
+    assert found.dims == ("obs",)
+    assert abs(found - expected).mean() < 0.5 / np.sqrt(1000)  # the error of one mean of labels
+    accuracy = az.loo_metrics(idata, kind="acc", round_to="none").mean
+    assert accuracy == pytest.approx(np.mean((found > 0.5) == labels))

@@ -126,3 +126,8 @@ def test_the_plot_marks_the_rows_of_greatest_net_saving():
         )
         assert ax.get_legend().get_texts()[-1].get_text() == said
     plt.close("all")
+
+
+def test_it_is_refused_with_more_features_than_rows():
+    with pytest.raises(bm.InputError, match="more features than rows"):
+        bm.GaussianClassifier().fit(*make((6, 6), 20)).value_of_rows(10)

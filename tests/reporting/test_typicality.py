@@ -74,16 +74,19 @@ def test_a_model_with_no_rows_to_calibrate_on_says_so():
             clf.typicality(X)
 
 
-def test_a_class_of_one_row_that_spares_an_outsider_is_named():
-    ages = np.random.default_rng(0).normal(52, 9, (60, 1))
-    clf = gaussian().fit(ages, ["typo", *["ill", "well"] * 29, "ill"])
-    with pytest.warns(bm.CalibrationWarning, match="'typo' have so few rows"):
-        clf.typicality([[150]])
-    assert clf.typicality([[52]]) > CUT
+def test_a_total_that_is_rounded_in_new_cases_does_not_flag_them():
+    rng, y = np.random.default_rng(0), np.arange(2060) % 2
+    parts = rng.normal(10, 2, (len(y), 3)) + y[:, None]
+    exact, rounded = (
+        np.c_[parts.round(1), x.sum(axis=1).round(1)] for x in (parts.round(1), parts)
+    )
+    clf = bm.GaussianClassifier().fit(exact[:60], y[:60])
+    assert (clf.typicality(rounded[60:]) < 0.01).mean() < 0.02
+    assert (clf.typicality(rounded[60:] + np.array([0, 0, 0, 3])) < 0.01).all()
 
 
-def test_tied_columns_are_named_when_rounding_flags_members():
-    parts = 100 * np.random.default_rng(0).dirichlet([20, 30, 50], 400)
-    clf = gaussian().fit(parts[:200], np.arange(200) % 2)
-    with pytest.warns(bm.CalibrationWarning, match="exact linear functions"):
-        clf.typicality(parts[200:].round(2))
+@pytest.mark.parametrize("few", [1, 2])
+def test_a_class_of_a_row_or_two_does_not_pass_a_far_case(few):
+    y = np.repeat([0, 1, 2], [40, 40, few])
+    X = np.random.default_rng(0).normal(size=(len(y), 2)) + np.array([0, 3, 1.5])[y, None]
+    assert (bm.GaussianClassifier().fit(X, y).typicality([[-8, 0], [9, 9]]) < 0.01).all()

@@ -101,7 +101,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True)
     expected = {}
     for name, model in fitted().items():
-        model.save(folder / f"{name}.nc")
+        model.save(folder / f"{name}.nc", include_rows=True)
         expected[name] = model.predict_proba(cases_for(model)).tolist()
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     (folder / "policy").mkdir()

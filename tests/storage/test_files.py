@@ -28,7 +28,7 @@ LABELS = {
 @pytest.mark.slow
 def test_labels_of_rare_types(template, kind, tmp_path):
     clf = clone(template).fit(X, LABELS[kind])
-    clf.save(tmp_path / "model.nc")
+    clf.save(tmp_path / "model.nc", include_rows=True)
     loaded = bm.load(tmp_path / "model.nc")
     assert loaded.classes_.tolist() == sorted(set(LABELS[kind]))
     assert loaded.score(X, LABELS[kind]) == clone(template).fit(X, y).score(X, y)
@@ -67,4 +67,4 @@ def test_a_refusal_names_the_users_path(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", refuse)  # a read-only folder would not stop the superuser
         with pytest.raises(PermissionError, match=r"model\.nc'$"):
-            clf.save(tmp_path / "model.nc")
+            clf.save(tmp_path / "model.nc", include_rows=True)

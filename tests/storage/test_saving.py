@@ -15,7 +15,7 @@ from sklearn.base import clone
 from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
 import bayesmodels as bm
-from bayesmodels.data.training import read_training
+from bayesmodels.data.reading import read_training
 from bayesmodels.engines.fitting import fit_rows
 from bayesmodels.engines.settings import read_settings
 from bayesmodels.estimators.base import fitted_model
@@ -53,8 +53,8 @@ def path(tmp_path):
 @pytest.mark.parametrize("template", TEMPLATES, ids=name_of)
 def test_a_loaded_model_is_identical(template, path):
     clf = clone(template).fit(FRAME, y)
-    clf.save(path)
-    bm.load(path).save(path)
+    clf.save(path, include_rows=True)
+    bm.load(path).save(path, include_rows=True)
     loaded = bm.load(str(path))
     assert (repr(loaded), str(loaded)) == (repr(clf), str(clf))
     np.testing.assert_array_equal(loaded.predict(FRAME), clf.predict(FRAME))

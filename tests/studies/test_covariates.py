@@ -152,3 +152,8 @@ def test_slopes_that_differ_by_class_do_not_leak_into_the_variance():
     X = CASE.X.assign(a=CASE.X["age"] * (1 + CASE.y) + 1e-3 * CASE.X["a"])
     variance = CASE._replace(X=X).fit().summary().loc["variance", 0, "a"]
     assert variance["hdi_low"] < variance["unbiased"] < variance["hdi_high"]
+
+
+def test_from_posterior_refuses_draws_whose_slopes_it_would_drop():
+    with pytest.raises(bm.InputError, match="slopes of covariates"):
+        bm.GaussianClassifier.from_posterior(study(20, covariates=True).fit().idata_)

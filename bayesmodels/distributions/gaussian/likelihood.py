@@ -8,13 +8,13 @@ import numpy as np
 
 from bayesmodels.data.labels import label_array, read_class_prior
 from bayesmodels.data.level_counts import LevelCounts
-from bayesmodels.data.sample import bounded_sample, share_many_rows
-from bayesmodels.data.screening import fill_idle_columns, used_columns
+from bayesmodels.data.sample import bounded_sample
 from bayesmodels.data.stand_ins import core_rows, mean_filled, representative_rows
 from bayesmodels.data.statistics import ClassStatistics, Scatters, class_statistics
 from bayesmodels.data.study import Study
 from bayesmodels.data.tally import Tally, count_levels
 from bayesmodels.data.training import LabelledRows, TrainingSet
+from bayesmodels.data.usable import fill_idle_columns, used_columns
 from bayesmodels.distributions.class_weights import (
     LONE_CLASS,
     ClassWeights,
@@ -162,32 +162,6 @@ class Likelihood(Record, kind="likelihood"):
             rows = representative_rows(rows, len(self.classes)) if has_nan(rows.values) else rows
             return bounded_sample(rows, len(self.classes))
         return self.tally.sample and self.tally.sample.with_columns(self.used)
-
-    def includes(self, rows: LabelledRows, levels: LevelCounts | None, *, if_unsure: bool) -> bool:
-        """Tell whether numeric rows, with these levels, are the training rows or share many.
-
-        Where only their number can tell, and is more than in training, the answer is `if_unsure`.
-        """
-        # A study's stand-ins are adjusted, so they would match nothing.
-        sample = self.study if self.regression else self.rows or self.complete_sample()
-        shared = None if sample is None else share_many_rows(sample.values, rows.values)
-        if shared is not None:
-            return shared
-        count = rows.counts(len(self.classes))
-
-        def could_be(own: Array) -> bool:
-            return np.array_equal(count, own) or (if_unsure and bool((count >= own).all()))
-
-        if self.regression is not None:
-            return could_be(self.regression.count)
-        if self.levels and levels and not np.array_equal(self.levels.counts, levels.counts):
-            return False
-        if self.needs_rows or has_nan(rows.values) or not self.used.any():  # no sums to compare
-            return could_be(self.counts)
-        squares = class_statistics(rows, len(count), correlated=False).squares
-        return np.array_equal(count, self.counts) and np.allclose(
-            squares, self.statistics.squares, 1e-6, 0
-        )
 
     def why_no_maximum(self) -> str | None:
         """Say why the likelihood has no maximum, or return `None`."""

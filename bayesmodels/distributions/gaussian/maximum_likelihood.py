@@ -28,7 +28,8 @@ def corrected_for_bias(mle: Gaussians, count: Array) -> PlugIn:
     The MLE's expectation is (n - 1) / n of the true covariance (Bishop 2.124 and 2.125).
     """
     shared = len(mle.covariances) == 1
-    factor = group_sums(count, shared) / group_sums(count - 1, shared)
+    dof = group_sums(count - 1, shared)  # which can be 0 if there is no numeric feature
+    factor = group_sums(count, shared) / np.where(dof > 0, dof, 1)
     return PlugIn(mle.shape, mle.means, mle.matrices.times(mle.covariances, factor))
 
 

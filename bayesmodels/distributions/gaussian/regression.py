@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from bayesmodels.data.profiles import usual_range
 from bayesmodels.data.statistics import class_statistics, group_sums
 from bayesmodels.data.study import Study
 from bayesmodels.data.training import LabelledRows
@@ -79,6 +80,12 @@ class Regression(Record, kind="regression"):
     def pooled_slope(self) -> Array:
         """The least-squares slopes, (P, D), if all classes have the same."""
         return np.linalg.solve(self.zz.sum(axis=0), self.zx.sum(axis=0))
+
+    @property
+    def usual_range(self) -> Array:
+        """The ends of most training values of each regressor, (2, P)."""
+        root = np.linalg.inv(self.whitener)
+        return usual_range(self.centre + self.regressor_mean @ root.T, (root**2).sum(axis=1))
 
     def why_no_slopes(self, classes: Array, shape: Shape) -> str | None:
         """Say why the slopes have no least-squares estimate that leaves a covariance, if so."""

@@ -86,6 +86,13 @@ class CompiledDensity:
 
     def _load_or_compile(self) -> Callbacks:
         try:
+            _cache_folder().mkdir(parents=True, exist_ok=True)  # it may have been deleted
+        except OSError as error:
+            raise FitError(
+                f"PyTensor needs the folder {_cache_folder()}, which cannot be made. Set "
+                "PYTENSOR_FLAGS=base_compiledir=FOLDER to a folder that you can write to."
+            ) from error
+        try:
             return self._compile(cache=pytensor.config.numba__cache and can_keep_code())
         except Exception as error:  # a damaged file can raise anything as it is unpickled
             callbacks = self._compile(cache=False)

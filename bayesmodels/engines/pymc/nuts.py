@@ -24,7 +24,7 @@ from bayesmodels.models.specification import Specification
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.priors.base import Prior
 
-_COMPILING = "Compiling the PyMC model, which can take minutes. Later fits will not wait."
+_COMPILING = "Compiling the PyMC model, which can take minutes the first time."
 _CHECKED_OPTIONS = {"tune", "target_accept", "maxdepth", "cores"}
 _SAMPLE_STATS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth", "maxdepth_reached")
 

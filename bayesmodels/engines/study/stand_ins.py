@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesmodels.conjugate.closed_form import ConjugateFamily, StatedForm
 from bayesmodels.data.covariates import check_covariates, regressors
-from bayesmodels.data.screening import fill_idle_columns
 from bayesmodels.data.stand_ins import mean_filled
 from bayesmodels.data.study import Study, shares_of_subject
 from bayesmodels.data.study_checks import (
@@ -16,6 +15,7 @@ from bayesmodels.data.study_checks import (
 )
 from bayesmodels.data.tally import Tally
 from bayesmodels.data.training import TrainingSet
+from bayesmodels.data.usable import fill_idle_columns
 from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
 from bayesmodels.distributions.gaussian.regression import Regression
 from bayesmodels.engines.study.sampler import Sampler

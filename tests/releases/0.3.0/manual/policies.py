@@ -15,7 +15,7 @@ policy = bm.Policy(
     limits={"refer": 0.1},
     unknown="refer",
 )
-policy.save("triage.nc")
+policy.save("triage.nc", include_rows=True)
 print(bm.load("triage.nc"))
 
 # %%
