@@ -93,6 +93,6 @@ print(policy)
 print(bm.to_frame(policy.decide(X, loss))["decision"].value_counts().to_string())
 """
 with tempfile.TemporaryDirectory() as folder:
-    bounded.save(Path(folder, "lending.nc"))
+    bounded.save(Path(folder, "lending.nc"), include_rows=True)  # as a stack does
     X_audit.head(500).to_csv(Path(folder, "applications.csv"), index=False)
     print(subprocess.check_output([sys.executable, "-c", NEXT_MONTH], cwd=folder, text=True))
