@@ -102,7 +102,7 @@ allow_empty_bins = pytest.mark.filterwarnings("ignore:Every class density is zer
 # For tests that plant such values on purpose.
 allow_copies = pytest.mark.filterwarnings("ignore:Many rows are exact copies")
 allow_telling_gaps = pytest.mark.filterwarnings("ignore:Column .* is missing in")
-allow_strays = pytest.mark.filterwarnings("ignore:.* or the like in:bayesmodels.DataWarning")
+allow_strays = pytest.mark.filterwarnings("ignore:.* or the like:bayesmodels.DataWarning")
 allow_blank_cases = pytest.mark.filterwarnings("ignore:.*no value in any:bayesmodels.DataWarning")
 
 

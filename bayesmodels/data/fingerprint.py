@@ -13,6 +13,7 @@ from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.records import Record
 
 _MOST_ROWS = 10_000  # a model of many more hardly flatters its own
+_BITS = 14  # about four digits, which outlast float32 or a trip through a file
 _NOTABLE_SHARE = 0.25  # of the rows that chance would not match
 _FEWEST_DISTINCT = 8
 _BY_CHANCE = 1e-6
@@ -33,9 +34,11 @@ class Fingerprint(Record, kind="fingerprint"):
     @classmethod
     def of(cls, values: Array, columns: Columns) -> Self:
         """Hash rows (N, D) that have all the columns."""
-        values = _thinned(values).copy()
+        given = _thinned(values)
+        mantissa, exponent = np.frexp(given)
+        values = np.ldexp(np.round(mantissa * 2**_BITS), exponent - _BITS)
         for at, levels in columns.coded.items():
-            codes = np.nan_to_num(values[:, at], nan=-1).astype(np.intp)
+            codes = np.nan_to_num(given[:, at], nan=-1).astype(np.intp)
             values[:, at] = np.append(hash_levels(levels), 0)[codes] if len(levels) > 1 else 0
         return cls._of_hashes(row_hashes(np.nan_to_num(values, nan=np.inf)))
 

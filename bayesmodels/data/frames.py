@@ -21,6 +21,8 @@ def index_of(X: Any, size: int | None = None) -> pd.Index:
     """Return the index by which vectors must pair with the rows of X, of which there are `size`."""
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.index
+    if isinstance(X, xr.DataArray) and X.ndim == 1 and X.dims[0] in X.indexes:
+        return X.get_index(X.dims[0])
     return pd.RangeIndex(np.shape(X)[0] if size is None else size, name=UNINDEXED)
 
 

@@ -10,7 +10,7 @@ from sklearn import exceptions
 
 from bayesmodels.data.arguments import MOST_CLASSES, check_finite
 from bayesmodels.data.columns import in_plain_dtype
-from bayesmodels.data.frames import UNINDEXED
+from bayesmodels.data.frames import UNINDEXED, index_of
 from bayesmodels.data.spellings import positions, refuse_alike, tidy, unified
 from bayesmodels.errors import DataWarning, InputError, listing, plain, warn
 from bayesmodels.numerics.arrays import Array
@@ -62,14 +62,13 @@ def as_vector(name: str, values: Any, index: pd.Index) -> Array:
             f"X has {len(index):,} rows but {name} has {len(vector):,}. "
             "Apply the same filter to both."
         )
-    if isinstance(values, pd.Series | pd.DataFrame):
-        _refuse_other_order(name, values.index, index)
+    _refuse_other_order(name, index_of(values, len(vector)), index)
     return vector
 
 
 def _refuse_other_order(name: str, own: pd.Index, of_rows: pd.Index) -> None:
     """Refuse a vector whose index has the rows of X at other positions, as after a sort."""
-    if of_rows.name is UNINDEXED or own.equals(of_rows):
+    if any(x.name is UNINDEXED for x in (own, of_rows)) or own.equals(of_rows):
         return
     # An index that only counts the rows overlaps any large filter of another, and says nothing.
     counts = any(x.equals(pd.RangeIndex(len(x))) for x in (own, of_rows))

@@ -15,8 +15,11 @@ from bayesmodels.numerics.blocks import extremes
 FEWEST_VALUES = 8  # fewer show no pattern, and no range
 _MOST_SAMPLED = 1_000
 _NINES = [10.0**digits - 1 for digits in range(2, 10)] + [99.9, 99.99, 999.9, 999.99, 9999.9]
-_CODES = np.array([*_NINES, *np.negative(_NINES), -9, -9.99, -999.25, -32768])
+_SECOND_CODES = [998, 997, 888, 777, 9998, 9997, 8888, 7777]  # as for "refused" or "not asked"
+_CODES = np.array([*_NINES, *_SECOND_CODES])
+_CODES = np.array([*_CODES, *-_CODES, -9, -9.99, -999.25, -32768])
 _CODES = np.union1d(_CODES, _CODES[_CODES % 1 > 0].astype(np.float32))
+_BESIDE_CODES = [98, 97, 88, 77, -98, -97, -88, -77, -8, -7]  # too often real to refuse
 # A value is stray if its gap from the others is this many times their whole range. Skewed
 # measurements leave gaps of several ranges.
 _GAP_OF_A_STRAY = 30.0
@@ -47,7 +50,8 @@ def refuse_codes(values: Array, ends: Array, seen: Array, names: Sequence[Hashab
     """
     for at in np.flatnonzero(np.isin(ends, _CODES).any(axis=0)).tolist():
         coded = np.isin(values[:, at], _CODES)
-        others = np.append(values[~coded, at], seen[:, at])
+        beside = np.isin(values[:, at], _BESIDE_CODES)
+        others = np.append(values[~(coded | beside), at], seen[:, at])
         low, high = np.fmin.reduce(others), np.fmax.reduce(others)
         for code in np.unique(values[coded, at]).tolist():
             gap = max(low - code, code - high)
@@ -61,10 +65,10 @@ def refuse_codes(values: Array, ends: Array, seen: Array, names: Sequence[Hashab
 
 
 def _gap_of_a_code(code: float, *, signed: bool) -> float:
-    """Return the gap, in ranges, that makes a code near certain. A real 99 or -9 is not rare."""
+    """Return the gap, in ranges, that makes a code near certain."""
     if code < 0 and not signed:
         return 0 if code <= -99 else 1
-    return 1 if abs(code) >= 999 else 3
+    return 3
 
 
 def warn_of_slips(values: Array, ends: Array, codes: Array, names: Sequence[Hashable]) -> None:
@@ -103,8 +107,10 @@ def _slips(values: Array, codes: Array) -> dict[int, float]:
     for members in group_rows(codes[rows]):
         if len(own := values[rows][members]) >= _FEWEST_FOR_A_SLIP:
             # A skewed measurement has far values too, but not in logs.
-            logs = np.log(np.where(np.fmin.reduce(own) > 0, own, np.nan))
-            slips = np.argwhere(_far_out(own, gap) & _far_out(logs, 1)).tolist()
+            far = _far_out(own, gap)
+            positive = np.fmin.reduce(np.where(far, np.nan, own)) > 0
+            logs = np.log(np.where(positive, np.maximum(own, np.finfo(float).tiny), np.nan))
+            slips = np.argwhere(far & _far_out(logs, 1)).tolist()
             found |= {at: own[row, at] for row, at in slips}
     return found
 

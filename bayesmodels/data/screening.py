@@ -16,17 +16,19 @@ from bayesmodels.data.profiles import gaps_by_class
 from bayesmodels.data.spellings import positions
 from bayesmodels.data.training import TrainingSet
 from bayesmodels.errors import InputError, is_screened, listing, warn
-from bayesmodels.numerics.arrays import EPSILON, Array
+from bayesmodels.numerics.arrays import EPSILON, Array, group_rows
 from bayesmodels.numerics.blocks import extremes
 
 _NAME_OF_AN_ID = re.compile(
-    r"(?i:\s*|(Unnamed: \w+ ?)+|__index_level_\d+__|index|level_0|mrn|(.*[\W_])?id|id[\W_].*"
-    r"|(row|case|record|subject|patient|participant|sample)[\W_]?(names?|id|no|nr|num|number))"
+    r"(?i:\s*|(Unnamed: [\w.]+ ?)+|__index_level_\d+__|index|level_0|mrn|(.*[\W_])?id|id[\W_].*"
+    r"|(row|case|record|subject|patient|participant|sample)[\W_]?(names?|id|no|nr|num|number)?)"
     r"|.*[a-z]I[Dd]"
 )
+_ROUNDED = 0.1  # the error of weights that were typed with one decimal
 _FEWEST_IDS = 6
 _FEWEST_FOR_A_COPY = 60  # rows, among which even a very good test would have erred
 _APART_IN_SDS = 4.0  # for a zero, from the mean of the other classes' values
+_FEW_EXCEPTIONS = 0.1  # measured values in the classes of zeros, for each zero
 _UNEVEN_GAPS = 0.3  # between the classes' shares of rows that lack a value
 _LOG_ODDS_AGAINST_CHANCE = np.log(10_000)
 
@@ -65,8 +67,8 @@ def refuse_other_weights(weights: Array, codes: Array) -> None:
     each = totals / sizes
     if (
         len(weights) >= FEWEST_VALUES
-        and np.ptp(sizes) > 0
-        and np.allclose(totals, totals[0], rtol=1e-3, atol=0)
+        and np.ptp(totals) < _ROUNDED * totals.max()
+        and np.ptp(each) > 1e-3 * each.max()
         and np.allclose(weights, each[codes], rtol=1e-3, atol=0)
     ):
         raise InputError(
@@ -97,11 +99,12 @@ def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
     columns, rows = training.columns, training.rows
     for at, name in enumerate(columns.names):
         named = isinstance(name, str) and _NAME_OF_AN_ID.fullmatch(name)
-        if at in stated or not (named or at in columns.levels):
+        if at in stated or at in columns.covariates or not (named or at in columns.levels):
             continue
         found = pd.DataFrame({"value": rows.values[:, at], "label": rows.codes}).dropna()
         labels = found.groupby("value")["label"].nunique()
-        if len(labels) < max(_FEWEST_IDS, 2 * len(training.classes)) or labels.max() > 1:
+        is_a_category = at in columns.levels and labels.max() > 1
+        if len(labels) < max(_FEWEST_IDS, 2 * len(training.classes)) or is_a_category:
             continue
         shares = found["label"].value_counts(normalize=True)
         repeats = found["label"][found["value"].duplicated()]  # a first row could be anywhere
@@ -119,19 +122,18 @@ def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
 def _screen_copies_of_the_label(training: TrainingSet, stated: Collection[int], label: Any) -> None:
     """Refuse the label left in X. Among few rows, a good test can look just like it."""
     rows, columns = training.rows.take(some_rows(len(training.rows))), training.columns
-    _, first, own, counts = np.unique(
-        rows.codes, return_index=True, return_inverse=True, return_counts=True
-    )
+    members = group_rows(rows.codes)
+    counts = np.array([len(own) for own in members])
     # Each class's first row could have any value.
     log_odds = -(counts - 1) @ np.log(counts / counts.sum()) - np.log(len(columns))
-    by_class = rows.values[first]
-    fixed = (rows.values == by_class[own]).all(axis=0)
+    by_class, highest = np.stack([extremes(rows.values[own]) for own in members], axis=1)
+    fixed = (by_class == highest).all(axis=0) & (np.isnan(rows.values).mean(axis=0) < 0.5)
     differs = np.ptp(by_class, axis=0) > 16 * EPSILON * np.abs(by_class[0])
     for at in set(np.flatnonzero(fixed & differs).tolist()) - {*stated, *columns.covariates}:
         name, levels = columns.names[at], columns.levels.get(at, ())
         is_text = any(isinstance(level, str) for level in levels)
         has_its_names = is_text and (positions(levels, training.classes.tolist()) >= 0).all()
-        one_to_one = len(np.unique(by_class[:, at])) == len(first)
+        one_to_one = len(np.unique(by_class[:, at])) == len(members)
         message = (
             f"Column {name!r} of X has one value in each class, so it seems to be the label, or a "
             "result of it. Drop it. If it is known for new cases, list it in categorical=."
@@ -153,7 +155,8 @@ def _refuse_classes_of_zeros(values: Array, training: TrainingSet, names: list[H
             marked = values[:, at] == mark
             measured = ~marked & ~np.isnan(values[:, at])
             others = values[measured, at]
-            if np.isin(codes[measured], codes[marked]).any() or len(set(others)) < FEWEST_VALUES:
+            exceptions = np.isin(codes[measured], codes[marked]).sum()
+            if exceptions > marked.sum() * _FEW_EXCEPTIONS or len(set(others)) < FEWEST_VALUES:
                 continue
             if others.mean() - mark > _APART_IN_SDS * others.std():
                 raise InputError(

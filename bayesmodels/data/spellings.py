@@ -92,7 +92,7 @@ def _number(value: Any) -> Any:
 
 def _likeness(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return f"{value:.6g}" if isinstance(value, float) else value  # as after float32
     text = "".join(_spelling(value).casefold().split())
     bare = _STRAY_MARKS.sub("", text)
     return (bare.rstrip("*_`'\"") if bare != text else bare) or text

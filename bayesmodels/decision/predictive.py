@@ -122,7 +122,13 @@ class Predictive:
             Your names for the dimensions of the draws.
         """
         dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
-        return cls(*sources.from_probabilities(p, dims, classes))
+        found = cls(*sources.from_probabilities(p, dims, classes))
+        if (
+            isinstance(p, xr.DataArray)
+            and np.shape(p.coords.get("class_prior")) == found.classes.shape
+        ):
+            return found._with(replace(found._posterior, class_prior=p["class_prior"].to_numpy()))
+        return found
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any) -> Predictive:
@@ -160,7 +166,9 @@ class Predictive:
         """Return p(class | x, data), with dims (obs, label)."""
         check_results_size(len(self.cases), 2 * len(self.classes))
         variables = {"probability": (_BY_CLASS, np.exp(log_probabilities(self)))}
-        return labelled(variables, self.cases, label=self.classes)["probability"]
+        found = labelled(variables, self.cases, label=self.classes)["probability"]
+        stated = self._posterior.class_prior
+        return found if stated is None else found.assign_coords(class_prior=("label", stated))
 
     def with_class_prior(self, new: Any, *, trained_on: Any) -> Predictive:
         """Move the probabilities, and any draws, to another prevalence.

@@ -81,6 +81,8 @@ class DataArray(xr.DataArray):
 
 
 def _fits_netcdf(values: pd.Index | pd.Series) -> bool:
+    if values.dtype == object:
+        return pd.api.types.infer_dtype(values, skipna=False) == "string"
     return isinstance(values.dtype, np.dtype | pd.StringDtype)
 
 

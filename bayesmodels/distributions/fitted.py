@@ -32,7 +32,8 @@ class FittedModel(Record, kind="model"):
     `constants`, (D,) or (K, D), holds the value of each other column, or NaN if it had none.
     `span` holds the `usual_range`, if the densities cannot tell it. `extremes`, (2, D), is the
     `rounded_range` of the training values in the `used` columns, if that is known. If the training
-    rows had gaps, `training_gaps` has the masks of some typical ones of each class, (K, n, D).
+    rows had gaps, `training_gaps` has the masks of some typical ones of each class, (K, n, D). It
+    `holds_rows` if a file would give away a training row, though its user might not expect that.
     """
 
     classes: Array
@@ -48,6 +49,7 @@ class FittedModel(Record, kind="model"):
     extremes: Array | None = None
     training_gaps: Array | None = None
     fingerprint: Fingerprint | None = None
+    holds_rows: bool = False
 
     @classmethod
     def of(cls, sample: CompleteRows, classes: Array, **model: Any) -> Self:
@@ -111,11 +113,6 @@ class FittedModel(Record, kind="model"):
             ends = np.where(np.isnan(seen), np.nan, extremes(values))
             refuse_codes(values, ends, seen, self.columns.names)
         return table
-
-    @property
-    def holds_rows(self) -> bool:
-        """Whether a file would give away a training row, though its user might not expect that."""
-        return False
 
     @property
     def has_subjects(self) -> bool:

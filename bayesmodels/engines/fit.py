@@ -118,14 +118,6 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         self.warps.check(rows.values, self.columns)
         return replace(rows, values=self.warps.apply(rows.values))
 
-    @property
-    def holds_rows(self) -> bool:
-        """A class's mean is its only row, and with its scatter it gives away two."""
-        if self.training is None:
-            return False
-        count = self.training.likelihood.statistics.count
-        return bool(((count > 0) & (count < 2 + (self.used.sum() > 1))).any())
-
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
         usual, seen = super()._ranges

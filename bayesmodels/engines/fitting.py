@@ -92,6 +92,7 @@ def solve(
         used=likelihood.used,
         constants=_constants(likelihood, warps),
         extremes=_extremes(likelihood, warps),
+        holds_rows=_holds_rows(likelihood),
         categories=training.categories,
         warping=warps or None,
         **training.solution._asdict(),
@@ -228,6 +229,13 @@ def _categories(settings: Settings, likelihood: Likelihood, prior: Prior) -> Cat
     added = share_prior(levels, pooled=prior.borrows) if settings.method in POSTERIOR_METHODS else 0
     kind = DirichletCategorical if settings.method == "posterior" else Categorical
     return kind(levels.counts + added, levels.sizes[levels.sizes > 0])
+
+
+def _holds_rows(likelihood: Likelihood) -> bool:
+    """Tell whether some class's mean is its only row, or with its scatter gives away two."""
+    sample = likelihood.rows or likelihood.tally.sample
+    count = likelihood.statistics.count if sample is None else np.bincount(sample.codes)
+    return bool(((count > 0) & (count < 2 + (likelihood.used.sum() > 1))).any())
 
 
 def _constants(likelihood: Likelihood, warps: Warps | None) -> Array:

@@ -47,8 +47,8 @@ class Estimator(Record, BaseEstimator):
         if self._model.holds_rows and not include_rows:
             raise InputError(
                 f"The file of this {type(self).__name__} would give away training rows, as those "
-                "of a stack or of a class of one or two rows do. If whoever gets the file may see "
-                "them, pass include_rows=True."
+                "of a stack, or of a class or component of one or two rows, do. If whoever gets "
+                "the file may see them, pass include_rows=True."
             )
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -68,7 +68,8 @@ class Classifier(ClassifierMixin, Estimator):
         index = index_of(X, len(predicted))
         codes, labels = pd.factorize(read_labels(y, index))
         known = positions(labels.tolist(), self.classes_.tolist())
-        if (known < 0).all():  # a few may be of a class that the training rows lacked
+        # A few may be of a class that the training rows lacked, and those count as errors.
+        if (known[codes] < 0).sum() > max(len(codes) / 4, 2):
             known_codes(labels, self.classes_)
         right = known[codes] == pd.Index(self.classes_).get_indexer(predicted)
         return float(np.average(right, weights=read_weights(sample_weight, index)))

@@ -8,6 +8,7 @@ McLachlan and Peel (2000), "Finite Mixture Models".
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -67,7 +68,10 @@ class PointDensity(Density):
         model = FittedModel.of(
             everyone, np.array([ONLY_LABEL]), weights=LONE_CLASS, densities=densities
         )
-        self._commit(model, _curve=curve)
+        self._commit(replace(model, holds_rows=self._holds_rows(densities, members)), _curve=curve)
+
+    def _holds_rows(self, densities: Any, members: LabelledRows) -> bool:
+        return False
 
 
 class HistogramDensity(PointDensity, ProperDensity, kind="HistogramDensity"):
@@ -233,6 +237,10 @@ class MixtureDensity(PointDensity, ProperDensity, kind="MixtureDensity"):
     def covariances_(self) -> Array:
         """The components' covariances over the columns in use, (C, D, D)."""
         return self._densities.covariances.copy()
+
+    def _holds_rows(self, densities: Any, members: LabelledRows) -> bool:
+        """Tell whether some component sits on a row or two."""
+        return bool(densities.weights.min() * members.frequencies.sum() < 2.5)
 
     def _estimate(self, points: Points, used: Array, seed: int) -> Estimate:
         covariance = check_choice("covariance", self.covariance, mixture.COVARIANCES)

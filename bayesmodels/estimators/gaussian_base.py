@@ -19,7 +19,7 @@ from bayesmodels.engines.exact import why_no_closed_form
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.engines.fitting import check_counts, continuing, fit_rows, fit_tally, tally_rows
 from bayesmodels.engines.settings import Settings, read_settings
-from bayesmodels.errors import FitError, InputError, PendingError
+from bayesmodels.errors import FitError, InputError, PendingError, silenced
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.partitions import is_dask, tally_partitions
 from bayesmodels.numerics.arrays import Array
@@ -172,6 +172,9 @@ class GaussianEstimator(Estimator):
         else:
             read = partial(read, like=like, owner=type(self).__name__)
             tally = _tally(settings, read, X, *vectors)
+        if earlier and earlier.statistics.count.any() and not (self._pending or is_dask(X)):
+            with silenced():  # a small batch shows a code only beside the earlier rows
+                self._read(X)
         tally = earlier.merge(tally) if earlier else tally
         if classes is not None:
             tally = tally.with_classes(classes)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -158,7 +158,9 @@ def compare(
 
 def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_default: bool) -> None:
     """Screen the whole table, once. A part of it could hide a fault, or show one by chance."""
-    stated = [x for model in models.values() if isinstance(x := unwrap(model, None)[0], Classifier)]
+    if all(map(_cleans_its_table, models.values())):
+        return
+    stated = [x for x in map(_innermost, models.values()) if isinstance(x, Classifier)]
     options = stated[0].get_params() if stated else {}
     roles = ColumnRoles.of(*map(options.get, ("categorical", "covariates", "censored")))
     try:
@@ -193,14 +195,14 @@ def _check_models(models: Any, seed: int, class_prior: Any) -> Mapping[str, Any]
                 f"Model {name!r} must be a classifier object with fit and predict_proba, not "
                 f"{model!r}. CalibratedClassifierCV gives probabilities to one that has none."
             )
-        if has_own_threshold(unwrap(model, None)[0]):
+        if has_own_threshold(_innermost(model)):
             raise InputError(
                 f"Model {name!r} has its own threshold, but compare acts on probabilities by the "
                 "loss. Pass the classifier inside it, or judge that threshold by cross_val_score "
                 "with scoring=loss_scorer(loss)."
             )
         if class_prior is not None:
-            _refuse_unknown_prior(name, unwrap(model, None)[0])
+            _refuse_unknown_prior(name, _innermost(model))
     return models
 
 
@@ -217,7 +219,8 @@ class _Trial(NamedTuple):
         """Fit and score every model on one split. A failure is a result too."""
         outcomes = []
         for name, model in models.items():
-            with warnings_recorded() as caught, already_screened():
+            screening = nullcontext() if _cleans_its_table(model) else already_screened()
+            with warnings_recorded() as caught, screening:
                 try:
                     probability = self._probabilities(self._fitted(model, split.train), split)
                 except (ValueError, ArithmeticError, RuntimeError) as error:
@@ -266,6 +269,19 @@ class _Trial(NamedTuple):
             )
 
 
+def _innermost(model: Any) -> Any:
+    """Reach through pipelines, and through searches that are not yet fitted."""
+    inner = unwrap(model, None)[0]
+    is_search = hasattr(inner, "param_grid") or hasattr(inner, "param_distributions")
+    return _innermost(inner.estimator) if is_search else inner
+
+
+def _cleans_its_table(model: Any) -> bool:
+    """Tell whether a pipeline starts by picking columns, or by mending codes for gaps."""
+    first = getattr(model, "steps", [(None, None)])[0][1]
+    return hasattr(first, "transformers") or pd.notna(getattr(first, "missing_values", None))
+
+
 def _takes_groups(model: Any) -> bool:
     """Tell whether anything in a model asks for `groups`, by scikit-learn's routing."""
     # A model such as AdaBoost has no routing, and so can pass nothing on.
@@ -297,8 +313,6 @@ def _refuse_unknown_prior(name: str, model: Any) -> None:
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.linear_model import LogisticRegression
 
-    model = getattr(model, "estimator", model) if hasattr(model, "refit") else model  # a search
-    model = unwrap(model, None)[0]
     if isinstance(model, CalibratedClassifierCV | LogisticRegression | Classifier):
         return
     for key, value in getattr(model, "get_params", dict)().items():

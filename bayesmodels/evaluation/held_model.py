@@ -16,6 +16,7 @@ from bayesmodels.decision.predictive import unwrap
 from bayesmodels.errors import InputError, silenced
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.evaluation.scoring import has_own_threshold
 from bayesmodels.evaluation.splits import copied_rows
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.reporting.typicality import FLAGGED
@@ -35,6 +36,11 @@ class HeldModel:
         if not hasattr(classifier, "predict_proba"):
             name = type(classifier).__name__
             raise InputError(f"A policy needs a classifier with predict_proba, not this {name}.")
+        if has_own_threshold(classifier):
+            raise InputError(
+                "A policy acts on probabilities by its loss, so it would ignore this classifier's "
+                "threshold. Pass the classifier inside it, and let the costs set the threshold."
+            )
         if not hasattr(classifier, "classes_"):
             check_is_fitted(classifier, "classes_")
         return (OwnModel if isinstance(classifier, Classifier) else HeldModel)(model, classifier)

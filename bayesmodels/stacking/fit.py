@@ -57,7 +57,7 @@ class StackFit(FittedModel, kind="stack fit"):
     def around(cls, gaussian: GaussianFit, stack: Stack, **rest: Any) -> Self:
         """Return a stack that has the names, the class weights and the seed of its member."""
         shared = {field.name: getattr(gaussian, field.name) for field in fields(FittedModel)}
-        shared["densities"] = stack
+        shared |= {"densities": stack, "holds_rows": True}  # in its kernels
         return cls(**shared, gaussian=gaussian, **rest)
 
     @cached_property
@@ -88,10 +88,6 @@ class StackFit(FittedModel, kind="stack fit"):
         assert isinstance(near, ConjugateGaussians)
         numeric = self.used[self.modelled], self.warps.with_columns(self.used)
         return replace(theorem, bounds=Bounds(table.sides[:, self.modelled], near, *numeric))
-
-    @property
-    def holds_rows(self) -> bool:
-        return True  # in its kernels
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap the held-out training rows, which owes nothing to the classes' shape."""

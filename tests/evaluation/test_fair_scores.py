@@ -72,7 +72,7 @@ def test_training_rows_are_refused_by_an_audit_and_a_bound(template, tmp_path):
     for same in (policy, bm.load(tmp_path / "policy.nc")):
         assert same.audit(X[1::2], y[1::2])["cases"].iloc[0] == 60
         with pytest.raises(bm.InputError, match="training rows"):
-            same.audit(X[::2][::-1], y[::2][::-1])
+            same.audit(X[::2][::-1].astype(np.float32), y[::2][::-1])
 
 
 def test_coarse_new_rows_are_not_taken_for_training_rows():
@@ -100,6 +100,8 @@ def test_compare_refuses_a_rule_that_it_would_not_judge_as_it_is_used():
     cut = FixedThresholdClassifier(LogisticRegression(), threshold=0.1)
     with pytest.raises(bm.InputError, match="own threshold.*loss_scorer"):
         bm.compare(X, y, models={"cut": cut})
+    with pytest.raises(bm.InputError, match="threshold"):
+        bm.Policy(cut.fit(X, y), LOSS)
     forest = RandomForestClassifier(class_weight="balanced")
     with pytest.raises(bm.InputError, match="class_weight moves"):
         bm.compare(X, y, models={"forest": forest}, class_prior="uniform")
@@ -135,7 +137,7 @@ def test_a_decision_curve_takes_the_prevalence_that_its_predictive_assumes():
         clf.predictive(cases).with_class_prior(rare, trained_on="uniform"),
         gaussian(class_prior=rare).fit(X[::2], y[::2]).predictive(cases),
     ]
-    for predictive in moved:
+    for predictive in (*moved, moved[0].probabilities()):
         found = bm.decision_curve(labels, predictive, thresholds=[0.1])["model"].item()
         assert found == pytest.approx(0.05 * hits - 0.95 * alarms / 9)
 

@@ -90,7 +90,7 @@ def test_a_saved_model_opens_whole(file, saved_again, tmp_path):
     assert not differences(programs.answers(estimator), expected["fit"], same_draws=same_draws)
     if expected.get("advice"):
         advice = programs.advice(estimator)
-        if "prevalence" not in advice and estimator.engine_ != "exact":
+        if "prevalence" not in advice and getattr(estimator, "engine_", "exact") != "exact":
             expected["advice"].pop("prevalence")  # it was simulated, as if the classes were normal
         assert not differences(advice, expected["advice"])
     continued = programs.answers_after_more_rows(estimator)

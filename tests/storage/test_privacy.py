@@ -74,6 +74,8 @@ def test_the_row_in_a_file_of_an_earlier_release_is_not_passed_on(tmp_path):
         (bm.StackedClassifier(), 30),
         (gaussian(), 16),
         (gaussian(), 17),
+        (bm.FisherDiscriminant(), 16),
+        (bm.DensityClassifier(bm.MixtureDensity(2), temperature=1, random_state=0), 19),
         (bm.DensityClassifier(bm.GaussianDensity()), 17),
     ],
 )
