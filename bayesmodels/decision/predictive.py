@@ -123,11 +123,9 @@ class Predictive:
         """
         dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
         found = cls(*sources.from_probabilities(p, dims, classes))
-        if (
-            isinstance(p, xr.DataArray)
-            and np.shape(p.coords.get("class_prior")) == found.classes.shape
-        ):
-            return found._with(replace(found._posterior, class_prior=p["class_prior"].to_numpy()))
+        stated = p.coords.get("class_prior") if isinstance(p, xr.DataArray) else None
+        if stated is not None and stated.shape == found.classes.shape:
+            return found._with(replace(found._posterior, class_prior=stated.to_numpy()))
         return found
 
     @classmethod
