@@ -192,6 +192,9 @@ def _holds_text(column: pd.Series) -> bool:
 
 
 def _is_two_valued(column: pd.Series) -> bool:
+    # A measurement shows itself in its first rows, and hashing a long column is slow.
+    if len(set(column.head(FEWEST_TO_SHOW_TWO_VALUES).dropna())) > 2:
+        return False
     values = np.sort(np.asarray(column.dropna().unique()[:3], dtype=np.float64))
     # An infinity, or a difference that is only rounding, is left to the checks of numbers.
     if len(values) != 2 or not np.ptp(values) > 4 * EPSILON * np.abs(values).max():

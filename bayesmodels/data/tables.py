@@ -273,7 +273,7 @@ def _check_shape(shape: tuple[int, ...], like: Columns | None, owner: str) -> No
 def _with_roles(X: pd.DataFrame | Array, columns: Columns, roles: ColumnRoles) -> Columns:
     censored = roles.censored_in(columns.names)
     plain_numbers = _is_numeric(X) and not (roles.auto or roles.listed)
-    levels = {} if plain_numbers else roles.levels_in(pd.DataFrame(X))
+    levels = {} if plain_numbers else roles.levels_in(pd.DataFrame(X, copy=False))
     positions = sorted(set(column_positions("covariates", roles.covariates, columns.names)))
     covariates = {at: levels.pop(at, None) for at in positions}
     return replace(columns, levels=levels, covariates=covariates, censored=censored)

@@ -172,9 +172,9 @@ class GaussianEstimator(Estimator):
         else:
             read = partial(read, like=like, owner=type(self).__name__)
             tally = _tally(settings, read, X, *vectors)
-        if earlier and earlier.statistics.count.any() and not (self._pending or is_dask(X)):
-            with silenced():  # a small batch shows a code only beside the earlier rows
-                self._read(X)
+            if earlier and earlier.statistics.count.any() and not (self._pending or is_dask(X)):
+                with silenced():  # a small batch shows a code only beside the earlier rows
+                    self._read(X)
         tally = earlier.merge(tally) if earlier else tally
         if classes is not None:
             tally = tally.with_classes(classes)
