@@ -215,7 +215,8 @@ def run(kind: str, name: str, design: Design, seeds: range) -> list[dict[str, An
         world = design.world(rng)
         rows = np.broadcast_to(design.rows, len(world.means))
         truth = bm.GaussianClassifier.from_parameters(*world[:2], rows / rows.sum())
-        clf = bm.GaussianClassifier(draws=1000, chains=1, random_state=seed)
+        # A real column may show only two values in a sample, and its variance is still scored.
+        clf = bm.GaussianClassifier(categorical=None, draws=1000, chains=1, random_state=seed)
         clf.fit(world.members(tuple(rows), rng), np.arange(len(rows)).repeat(rows))
         scores = score_parameters(clf, world) | score_contrasts(clf, truth)
         if world.population is None:

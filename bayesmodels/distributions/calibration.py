@@ -12,7 +12,7 @@ Friedman (1989), "Regularized discriminant analysis".
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _IS_RIGHT = 0.5
 # and Bengio, 2003, "Inference for the generalization error").
 _WORTH_OF_SCORE = 0.5
 _POWERS = (np.arange(1, 25) / 24) ** 2
+
+Forms: TypeAlias = Sequence[tuple[float, float]]  # each a pooling and a shrinkage
 
 
 @dataclass(frozen=True)

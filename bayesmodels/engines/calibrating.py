@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 
 from bayesmodels.conjugate.closed_form import ClosedForm
-from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
+from bayesmodels.distributions.calibration import Calibration, Forms, Predictions, calibrate
 from bayesmodels.distributions.categorical import Categorical
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
@@ -23,15 +22,10 @@ _FORMS = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (1.0, 0.3))
 _TAILS = (0.0, 0.1)  # at most 10 degrees of freedom; fewer would make every far case doubtful
 _MOST_DRAWS = 2_000  # to reweight
 
-Forms: TypeAlias = Sequence[tuple[float, float]]
-
 
 def student_t(model: ClosedForm | None, posterior: Solution) -> Conjugate | None:
-    """Return the Student-t predictive that a calibration may reshape, if the posterior has one.
-
-    A case with a bound is scored under the draws, so where any may come, there is none.
-    """
-    if model is None or model.likelihood.tally.columns.censored or not model.likelihood.used.any():
+    """Return the posterior's Student-t predictive, if it has one."""
+    if model is None or not model.likelihood.used.any():
         return None
     return (posterior.densities if model.likelihood.needs_rows else model.posterior).conjugate
 
@@ -50,19 +44,22 @@ def choose_calibration(
         return Calibration()
     forms: Forms = _FORMS[:1]
     tails: Sequence[float] = _TAILS[:1]
-    if method == "posterior" and student_t(model, posterior):
+    if method == "posterior" and likelihood.used.any():
         family = likelihood.family
         possible = np.multiply(_FORMS, [not family.shared, family.shape.correlated])
-        forms, tails = list(dict.fromkeys(map(tuple, possible.tolist()))), _TAILS
+        forms = list(dict.fromkeys(map(tuple, possible.tolist())))
+        # A case with a bound is scored under draws, where a longer tail would pass for uncertainty.
+        if student_t(model, posterior) and not likelihood.tally.columns.censored:
+            tails = _TAILS
     if model and not likelihood.family.student_t and likelihood.regression is None:
         held = cross_validated(model, categories, method, forms, tails)
     else:
         draws = posterior.draw(sampling.n_draws, sampling.seed).thinned(_MOST_DRAWS)
         if likelihood.regression is None:
-            held = held_out.by_reweighting(likelihood, draws, categories)
+            held = held_out.by_reweighting(likelihood, draws, categories, forms)
         else:
             assert levels is not None
-            held = held_out.by_reweighting_subjects(likelihood, draws, categories, levels)
+            held = held_out.by_reweighting_subjects(likelihood, draws, categories, levels, forms)
     candidates = [Calibration(1.0, *form, tail) for form, tail in product(forms, tails)]
     return calibrate(held, candidates, likelihood.counts)
 

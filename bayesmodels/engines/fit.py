@@ -66,14 +66,22 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
 
     @cached_property
     def class_conditionals(self) -> Distribution:
-        numeric: Distribution = self.densities
+        numeric: Distribution = self.calibrated
         if self.predictive is not None:
-            numeric = Replaced(numeric, self.predictive)
+            numeric = Replaced(self.densities, self.predictive)
         if self.warping:
             numeric = Warped(numeric, self.warping.with_columns(self.used))
         if self.categories is None or not self.used.any():
             return self.categories or numeric
         return Product((numeric, self.categories), (~self.used[self.modelled]).astype(np.intp))
+
+    @cached_property
+    def calibrated(self) -> Gaussians:
+        """The classes as the calibration has reshaped them: a Student-t, or else draw by draw."""
+        if self.predictive is not None or not self.calibration.reshapes:
+            return self.predictive or self.densities
+        form = self.calibration.pooling, self.calibration.shrinkage
+        return self.draw().parameters.reshaped(self.require_training().counts, *form)
 
     @property
     def warps(self) -> Warps:
@@ -209,7 +217,8 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     def _normals(self) -> StudyNormals:
         """Every draw, or the one estimate. A fit to exact values may still meet bounded cases."""
         if self.densities.traits.has_draws:
-            return self.draw().normals()
+            parameters = self.calibrated.draw(self.n_draws, self.seed)
+            return self.draw()._replace(parameters=parameters).normals()
         estimate = ParameterDraws.of(self.densities)
         return Draws(self.weights.mean[None], estimate, self.effects).normals()
 

@@ -26,7 +26,7 @@ from bayesmodels.data.stand_ins import imputed_rows
 from bayesmodels.data.statistics import ClassStatistics, class_statistics
 from bayesmodels.data.training import LabelledRows, levels_from_hashes
 from bayesmodels.distributions.base import DrawPlan
-from bayesmodels.distributions.calibration import Predictions
+from bayesmodels.distributions.calibration import Forms, Predictions
 from bayesmodels.distributions.categorical import Categorical
 from bayesmodels.distributions.class_weights import LONE_CLASS
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
@@ -69,29 +69,35 @@ def by_refitting(
 
 
 def by_reweighting(
-    likelihood: Likelihood, draws: Draws, categories: Categorical | None
+    likelihood: Likelihood, draws: Draws, categories: Categorical | None, forms: Forms
 ) -> Predictions:
-    """Leave out each row, with any copies of it, from a sampler's draws."""
+    """Leave out each row, with any copies, from a sampler's draws. Their form is the first."""
     folds = _folds(likelihood)
     rows = folds.rows
-    logs = np.zeros((1, len(likelihood.classes), len(rows)))
+    logs = np.zeros((len(forms), len(likelihood.classes), len(rows)))
     plan = DrawPlan(len(draws.weight), seeded(0, "held out"), LONE_CLASS, integrated=True)
+    reshaped = [draws.parameters.reshaped(likelihood.counts, *form) for form in forms]
 
-    def fill(marginal: ParameterDraws, observed: Array, at: Rows) -> None:
+    def fill(marginals: list[ParameterDraws], observed: Array, at: Rows) -> None:
         cases = rows.values[at][:, observed]
-        by_draw = marginal.log_joint_draws(cases, marginal.noise(plan), logs[0][:, at], None)
-        logs[0][:, at] = _reweighted(by_draw, rows.codes[at], folds.copies[at])
+        by_draw = [x.log_joint_draws(cases, x.noise(plan), logs[0][:, at], None) for x in marginals]
+        logs[..., at] = _reweighted(np.array(by_draw), rows.codes[at], folds.copies[at])
 
     for at, observed in missing_patterns(rows.values):
         if observed.any():
-            marginal = draws.parameters.marginal(observed)
+            marginals = [x.marginal(observed) for x in reshaped]
             cases = len(rows) if at is None else at
-            map_blocks(partial(fill, marginal, observed), cases, width=marginal.working_values)
+            width = sum(x.working_values for x in marginals)
+            map_blocks(partial(fill, marginals, observed), cases, width=width)
     return _with_categories(logs, folds, likelihood, categories)
 
 
 def by_reweighting_subjects(
-    likelihood: Likelihood, draws: Draws, categories: Categorical | None, levels: Array
+    likelihood: Likelihood,
+    draws: Draws,
+    categories: Categorical | None,
+    levels: Array,
+    forms: Forms,
 ) -> Predictions:
     """Leave out each subject of a study, whose rows have the categories `levels` (N, C)."""
     study = likelihood.study
@@ -100,16 +106,21 @@ def by_reweighting_subjects(
     counts = np.bincount(codes)
     quota = largest_quota(counts, _MOST_SUBJECTS)
     picked = np.concatenate([own[:: -(-len(own) // quota)] for own in group_rows(codes)])
-    cases = StudyCases(draws.normals(), categories, study, levels, np.zeros(len(levels)))
     shares = None if categories is None else categories.draw(len(draws.weight), seed=0)
 
-    def score(at: Rows) -> Array:
-        by_draw = cases.log_draws(cases.positions[at], shares)
-        return _reweighted(by_draw, codes[at], np.ones(by_draw.shape[1]))
+    def in_form(form: tuple[float, float]) -> StudyCases:
+        reshaped = draws._replace(parameters=draws.parameters.reshaped(likelihood.counts, *form))
+        return StudyCases(reshaped.normals(), categories, study, levels, np.zeros(len(levels)))
 
-    logs = np.hstack(map_blocks(score, picked, width=cases.working_values))
+    def score(at: Rows) -> Array:
+        by_draw = np.array([x.log_draws(x.positions[at], shares) for x in cases])
+        return _reweighted(by_draw, codes[at], np.ones(by_draw.shape[2]))
+
+    cases = [in_form(form) for form in forms]
+    width = sum(x.working_values for x in cases)
+    logs = np.concatenate(map_blocks(score, picked, width=width), axis=2)
     weights = (counts / np.bincount(codes[picked]) * (counts > 1))[codes[picked]]
-    return Predictions(logs[None], codes[picked], weights * len(picked) / counts.sum())
+    return Predictions(logs, codes[picked], weights * len(picked) / counts.sum())
 
 
 def _folds(likelihood: Likelihood) -> Folds:
@@ -146,14 +157,15 @@ def _by_pattern(posterior: Conjugate, cases: Array, score: Scorer, size: tuple[i
 
 
 def _reweighted(by_draw: Array, codes: Array, copies: Array) -> Array:
-    """Average densities (K, n, S) over draws, each weighted by 1 / p(x | its class, draw)^copies.
+    """Average densities (C, K, n, S) over draws, weighted by 1 / p(x | its class, draw)^copies.
 
-    No weight counts for more than sqrt(S) times their mean, which keeps the variance finite.
+    That density is the first of the C, under which the draws were made. No weight counts for more
+    than sqrt(S) times their mean, which keeps the variance finite.
     """
-    ratios = -copies[:, None] * by_draw[codes, np.arange(len(codes))]
-    ceiling = log_sum_exp(ratios, axis=1) - np.log(by_draw.shape[2]) / 2
+    ratios = -copies[:, None] * by_draw[0, codes, np.arange(len(codes))]
+    ceiling = log_sum_exp(ratios, axis=1) - np.log(by_draw.shape[3]) / 2
     ratios = np.minimum(ratios, ceiling[:, None])
-    return log_sum_exp(by_draw + ratios, axis=2) - log_sum_exp(ratios, axis=1)
+    return log_sum_exp(by_draw + ratios, axis=3) - log_sum_exp(ratios, axis=1)
 
 
 def _with_categories(

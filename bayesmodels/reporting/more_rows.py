@@ -177,8 +177,8 @@ def _calibrated(
 ) -> Callable[[_Knowledge], Array]:
     """Return the map from any knowledge to the cases' calibrated probabilities, (n, K)."""
     shift: Array | float = 0.0
-    if fit.predictive is not None:
-        shift = fit.predictive.log_density(cases[0]) - today.gaussians.log_density(cases[0])
+    if fit.calibration.reshapes:
+        shift = fit.calibrated.log_density(cases[0]) - today.gaussians.log_density(cases[0])
 
     def probabilities(knowledge: _Knowledge) -> Array:
         logs = (knowledge.log_densities(*cases) + shift) / fit.temperature

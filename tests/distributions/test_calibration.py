@@ -104,7 +104,7 @@ def test_reweighted_draws_give_leave_one_out():
     clf = gaussian(prior=prior, temperature=1, draws=5000)
     fit = fitted_model(clf.fit(X, y))
     likelihood = fit.training.likelihood
-    found = held_out.by_reweighting(likelihood, fit.draw(), None).log_density[0].T
+    found = held_out.by_reweighting(likelihood, fit.draw(), None, [(0, 0)]).log_density[0].T
     cases = likelihood.tally.sample.values
     in_sample = clf.explain(cases)["log_likelihood"].to_numpy()
     expected = np.vstack(

@@ -5,12 +5,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import polygamma, softmax
+from scipy.special import logsumexp, polygamma, softmax
 from studies import estimates, log_likelihood, regressors, study, subject_log_density
 
 import bayesmodels as bm
 from bayesmodels import plots
 from bayesmodels.errors import UnavailableError
+from bayesmodels.estimators.base import fitted_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
 EVERYTHING = {"covariates": True, "subjects": True, "bounds": 1, "gaps": 0.05}
@@ -195,3 +196,34 @@ def test_the_doubt_about_the_prevalence_is_kept(part):
     )
     # Near 1/2 the information is var(logit) / 8, and Beta(11, 11) adds 2 trigamma(11) to that.
     assert learned - given == pytest.approx(2 * polygamma(1, 11) / 8, rel=0.4)
+
+
+def test_a_calibrated_study_averages_its_draws_once_they_are_pooled_and_shrunk():
+    case = study(24, covariates=True, subjects=True)
+    with pytest.warns(bm.SamplingWarning):
+        clf = case.fit(draws=25, chains=1, class_prior="uniform")
+    calibration = fitted_model(clf).calibration
+    assert min(calibration.pooling, calibration.shrinkage) > 0.02
+    mu, cov, slope, icc = (clf.posterior_[x].to_numpy()[0] for x in ("mu", "cov", "slope", "icc"))
+    cov = cov + calibration.pooling * (cov.mean(axis=1, keepdims=True) - cov)  # 12 subjects each
+    cov = cov * (1 - calibration.shrinkage * (1 - np.eye(2)))
+    rows = case.groups == 0
+    means = mu[:, :, None] + regressors(case)[rows] @ slope
+    cells = case.X.loc[rows, ["a", "b"]]
+    logs = [
+        [subject_log_density(cells, means[s, k], cov[s, k], icc[s]) for s in range(25)]
+        for k in (0, 1)
+    ]
+    found = clf.predictive(case.X, groups=case.groups).probabilities()[0]
+    np.testing.assert_allclose(found, softmax(logsumexp(logs, axis=1) / clf.temperature_))
+
+
+def test_a_bound_far_beyond_every_row_is_calibrated_as_a_gap_is():
+    case = study(16, 3)
+    clf = case.fit(censored=["a"])
+    assert fitted_model(clf).calibration.pooling > 0.1
+    bounded, missing = (clf.predict_proba(case.X.assign(a=x)) for x in ("<1000", np.nan))
+    # A mean of 4,000 draws of a probability errs by at most 0.5 / sqrt(4000).
+    np.testing.assert_allclose(bounded, missing, atol=3 * 0.5 / np.sqrt(4000))
+    plain = case.fit(censored=["a"], temperature=clf.temperature_)
+    assert abs(plain.predict_proba(case.X.assign(a=np.nan)) - missing).max() > 0.025

@@ -83,6 +83,15 @@ class ParameterDraws(Gaussians, kind="draws"):
         covariance = self.matrices.restrict(self.covariance, features)
         return replace(self, mean=self.mean[..., features], covariance=covariance)
 
+    def reshaped(self, counts: Array, pooling: float, shrinkage: float) -> Self:
+        """Regularise each draw's covariances as `Conjugate.reshaped` does, for `counts` (K,)."""
+        covariance = self.covariance
+        if covariance.shape[1] > 1:
+            pooled = np.average(covariance, axis=1, weights=counts, keepdims=True)
+            covariance = (1 - pooling) * covariance + pooling * pooled
+        diagonal = self.matrices.from_diagonal(self.matrices.diagonal(covariance))
+        return replace(self, covariance=(1 - shrinkage) * covariance + shrinkage * diagonal)
+
     def paired_with(self, weights: ClassWeights) -> Self:
         return replace(self, log_emphasis=weights.log_emphasis())
 
