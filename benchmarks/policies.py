@@ -39,12 +39,17 @@ PRIORS = {"default": None, "reference": bm.ReferencePrior()}
 
 
 class Scored:
-    """Stands for a model whose probabilities are the rows, so that each is computed only once."""
+    """Stands for a model whose probabilities begin the rows, so that each is computed once."""
 
     classes_ = np.array([0, 1])
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        return X
+        return X[:, :2]
+
+
+def as_cases(p: np.ndarray) -> np.ndarray:
+    """Add a column of noise, since draws with replacement are independent cases and not copies."""
+    return np.column_stack([p, np.random.default_rng(0).random(len(p))])
 
 
 def population(name: str, model: str) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +84,7 @@ def bounds_of(name: str, model: str) -> Iterable[dict[str, Any]]:
         "refer": bm.Policy(Scored(), LOSS, limits={"refer": 0.05}),
     }
     for (limits, policy), _ in product(policies.items(), range(200)):
-        held = rng.choice(ill, MEMBERS)
+        held = as_cases(rng.choice(ill, MEMBERS))
         terms = {"action": "discharge", "label": 1, "rate": RATE, "confidence": CONFIDENCE}
         decided = policy.bounded(held, np.ones(MEMBERS, int), **terms).decide(p)["decision"].values
         rate = (decided[y == 1] == "discharge").mean()
@@ -102,10 +107,10 @@ def audits_of(name: str) -> Iterable[dict[str, Any]]:
     screening = {"class_prior": {0: 0.9, 1: 0.1}, "trained_on": "uniform", "limits": {"refer": 0.1}}
     for use, options in {"plain": {}, "prevalence and limit": screening}.items():
         policy = bm.Policy(Scored(), dear, **options)
-        truth = policy.audit(p, y)["value"]
+        truth = policy.audit(as_cases(p), y)["value"]
         for _ in range(30):
             rows = rng.choice(len(y), 200)
-            table = policy.audit(p[rows], y[rows])
+            table = policy.audit(as_cases(p[rows]), y[rows])
             covered = truth.between(table["low"], table["high"])
             found = {"loss": covered["loss"].item(), "share": covered["share"].mean()}
             yield {"use": use, "table": name, **found}

@@ -85,7 +85,7 @@ def classifiers():
         bm.KernelDensity(),
         bm.HistogramDensity(),
         bm.NeighborDensity(),
-        bm.MixtureDensity(),
+        bm.MixtureDensity(max_components=2),  # each size is fitted again in every fold
     ]
     wrapped = [bm.DensityClassifier(density, draws=100, random_state=0) for density in densities]
     stack = bm.StackedClassifier(draws=100, random_state=0)
