@@ -14,7 +14,6 @@ from bayesmodels.errors import (
     InputError,
     SamplingWarning,
 )
-from bayesmodels.estimators.base import load
 from bayesmodels.estimators.densities import (
     HistogramDensity,
     KernelDensity,
@@ -42,6 +41,7 @@ from bayesmodels.priors import (
     LKJPrior,
     ReferencePrior,
 )
+from bayesmodels.storage.netcdf import load
 
 __version__ = "0.3.0"
 

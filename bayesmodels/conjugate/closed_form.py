@@ -21,11 +21,10 @@ from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.distributions.gaussian.wide import WideConjugate
 from bayesmodels.errors import FitError
 from bayesmodels.numerics.arrays import Array, Variables
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True)
-class ConjugateFamily(Record, kind="conjugate family"):
+class ConjugateFamily:
     """The conjugate priors for one data set, indexed by pooling and strength.
 
     `mean` (K, D) and the compact `covariance` are an expert's, if given. `improper` selects the

@@ -18,7 +18,6 @@ from bayesmodels.data.training import LabelledRows
 from bayesmodels.distributions.gaussian.conjugate import Conjugate
 from bayesmodels.distributions.gaussian.likelihood import Family
 from bayesmodels.numerics.arrays import Array, group_rows, median
-from bayesmodels.storage.records import Record
 
 _FOLDS = 10
 _FEWEST_HELD_OUT = 4
@@ -37,7 +36,7 @@ _SPIKE = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
-class DistanceCalibration(Record, kind="yardstick"):
+class DistanceCalibration:
     """A posterior that measures distance, and how far out its classes' held-out members lay.
 
     A squared distance over its class's `median` becomes a normal score, which for a member is

@@ -6,6 +6,7 @@ a mixture of normal-inverse-Wisharts, and cases are scored by the one that stand
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -28,7 +29,6 @@ from bayesmodels.distributions.gaussian.shapes import Shape
 from bayesmodels.distributions.gaussian.wide import WideConjugate
 from bayesmodels.distributions.transformed import Wrapper
 from bayesmodels.numerics.arrays import EPSILON, Array, Variables, seeded, softmax
-from bayesmodels.storage.records import Record, Tree
 
 # Past so many features, or the work of so many for 20 classes, Newton's method on whole matrices
 # takes seconds. The scales then come from the variances alone.
@@ -37,7 +37,7 @@ _MOST_WORK = 20 * MOST_FEATURES**3
 
 
 @dataclass(frozen=True, eq=False)
-class Hierarchy(Record, kind="hierarchy"):
+class Hierarchy:
     """A conjugate family with free scales, whose `pooling` and `strength` are learned if `None`."""
 
     family: ConjugateFamily
@@ -102,8 +102,9 @@ class Hierarchy(Record, kind="hierarchy"):
             )
         return total
 
-    def __getstate__(self) -> Tree:
-        return self.__record__()  # the grid is large, and can be found again
+    def __getstate__(self) -> dict[str, Any]:
+        # The cached grid is large, and can be found again.
+        return {"family": self.family, "pooling": self.pooling, "strength": self.strength}
 
     @property
     def _has_many_features(self) -> bool:
@@ -136,7 +137,7 @@ class Hierarchy(Record, kind="hierarchy"):
 
 
 @dataclass(frozen=True, eq=False)
-class HierarchicalPosterior(Wrapper, Gaussians, kind="hierarchical posterior"):
+class HierarchicalPosterior(Wrapper, Gaussians):
     """The posterior under a `hierarchy`, whose cases are scored by the conjugate `inner`."""
 
     inner: Conjugate

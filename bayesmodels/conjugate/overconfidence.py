@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record
 
 # A temperature is worth advising if its gain is well past noise, and matters for each case.
 _CLEAR_GAIN = 3
@@ -15,7 +14,7 @@ _CLEAR_GAIN_PER_ROW = 0.02
 
 
 @dataclass(frozen=True)
-class Tempering(Record, kind="tempering"):
+class Tempering:
     """A temperature, and how much it raises the leave-one-out log score: in all, and per row."""
 
     temperature: float

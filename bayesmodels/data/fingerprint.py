@@ -10,7 +10,6 @@ from bayesmodels.data.categories import hash_levels
 from bayesmodels.data.sample import row_hashes
 from bayesmodels.data.tables import Columns
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record
 
 _MOST_ROWS = 10_000  # a model of many more hardly flatters its own
 _BITS = 14  # about four digits, which outlast float32 or a trip through a file
@@ -20,7 +19,7 @@ _BY_CHANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Fingerprint(Record, kind="fingerprint"):
+class Fingerprint:
     """The `hashes` of some rows, and their sum.
 
     A file keeps only that `digest`, which cannot tell whether any one person was among the rows.
@@ -28,8 +27,6 @@ class Fingerprint(Record, kind="fingerprint"):
 
     digest: int
     hashes: Array | None = None
-
-    unsaved = ("hashes",)
 
     @classmethod
     def of(cls, values: Array, columns: Columns) -> Self:

@@ -10,11 +10,10 @@ from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.numerics.arrays import Array, zero_padded
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True, eq=False)
-class LevelCounts(Record, kind="level counts"):
+class LevelCounts:
     """`counts` (K, L), and the number of levels in each column, `sizes` (C,)."""
 
     counts: Array

@@ -13,7 +13,6 @@ from bayesmodels.data.training import LabelledRows
 from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import EPSILON, Array, Rows, make_contiguous, zero_padded
 from bayesmodels.numerics.blocks import map_blocks
-from bayesmodels.storage.records import Record
 
 _MATRICES_PER_CLASS = 7  # that a fit holds at once
 MOST_CORRELATED_FEATURES = 5_000
@@ -25,7 +24,7 @@ _VALUES_BETWEEN_MERGES = 2**24
 _WIDEST_SPREAD = 1e140
 
 
-class ClassStatistics(Record):
+class ClassStatistics:
     """Counts (K,), means (K, D), and centred scatters (K, D, D) or just their diagonals (K, D)."""
 
     count: Array
@@ -130,7 +129,7 @@ class ClassStatistics(Record):
 
 
 @dataclass(frozen=True)
-class Scatters(ClassStatistics, kind="statistics"):
+class Scatters(ClassStatistics):
     """The statistics as they are."""
 
     count: Array
@@ -139,7 +138,7 @@ class Scatters(ClassStatistics, kind="statistics"):
 
 
 @dataclass(frozen=True)
-class FactoredScatters(ClassStatistics, kind="factored statistics"):
+class FactoredScatters(ClassStatistics):
     """For more features than rows: each scatter as the outer products of its `owners`' `rows`.
 
     These are a rotation of the residuals, and not the training rows.

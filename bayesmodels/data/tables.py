@@ -24,11 +24,10 @@ from bayesmodels.data.columns import read_column
 from bayesmodels.data.frames import as_frame_or_array, index_of
 from bayesmodels.errors import InputError, UnavailableError, listing, warn
 from bayesmodels.numerics.arrays import Array, has_nan
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True)
-class Columns(Record, kind="Columns"):
+class Columns:
     """The columns that a model was fitted to. Those of an array are named by position.
 
     `levels` has those of each categorical feature, by position. `covariates` has those of each

@@ -21,11 +21,10 @@ from bayesmodels.data.tables import Columns
 from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True)
-class Tally(Record, kind="tally"):
+class Tally:
     """Named per-class statistics, and a bounded sample of rows, which a saved model lacks."""
 
     classes: Array
@@ -34,8 +33,6 @@ class Tally(Record, kind="tally"):
     levels: LevelCounts | None = None
     sample: LabelledRows | None = None
     fingerprint: Fingerprint | None = None  # of rows that came in batches
-
-    unsaved = ("sample", "fingerprint")
 
     @classmethod
     def of(cls, training: TrainingSet, *, correlated: bool) -> Tally:

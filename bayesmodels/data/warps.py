@@ -23,7 +23,6 @@ from bayesmodels.data.training import LabelledRows, TrainingSet
 from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import Array, median, softmax
 from bayesmodels.numerics.truncated import moments_above_zero
-from bayesmodels.storage.records import Record
 
 _LARGEST = np.finfo(float).max
 _KNEES = 16
@@ -42,7 +41,7 @@ _EM_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Warps(Record, kind="warps"):
+class Warps:
     """w(x) = asinh((x - origin) / knee) for each of D columns.
 
     That is linear within a `knee` of the origin, and logarithmic beyond. As its two limits, a knee

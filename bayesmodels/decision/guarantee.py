@@ -19,7 +19,6 @@ from scipy.special import bdtr
 
 from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import LOG_NOTHING, Array, safe_log
-from bayesmodels.storage.records import Record
 
 ROUNDING = 1e-6  # by which a tied score may differ in another batch, even from a float32 model
 
@@ -53,7 +52,7 @@ def appeal(advantage: Array, log_probability: Array, unit: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Bound(Record, kind="bound"):
+class Bound:
     """`action` goes only to cases whose `appeal` is above the `cut`.
 
     The cut is from `count` members of the class `label`, which were subjects or else rows. The

@@ -15,7 +15,6 @@ from bayesmodels.data.spellings import positions
 from bayesmodels.decision.risk import Costs
 from bayesmodels.errors import InputError, UnavailableError, listing
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record, Tree
 
 # The first such word counts, since a corner cell such as "action / true class" names both axes.
 _AXIS_WORDS = re.compile(
@@ -28,7 +27,7 @@ _TRANSPOSE_HINT = (
 )
 
 
-class Loss(Record, kind="Loss"):
+class Loss:
     """The cost of each action under each true class.
 
     Rows are actions and columns are true classes. Many tools use the transpose, so both axes
@@ -170,9 +169,6 @@ class Loss(Record, kind="Loss"):
         if set(wanted) == set(self.actions.tolist()):
             return _TRANSPOSE_HINT
         return "Give a cost for each class and no other, with the same spelling."
-
-    def __record__(self) -> Tree:
-        return {"costs": self.costs, "actions": list(self.actions), "classes": list(self.classes)}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Loss) and self._contents() == other._contents()

@@ -9,7 +9,6 @@ import numpy as np
 from bayesmodels.distributions.class_weights import ClassWeights
 from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import Array, Rows, make_contiguous
-from bayesmodels.storage.records import Record
 
 
 class DrawPlan(NamedTuple):
@@ -55,7 +54,7 @@ class Traits(NamedTuple):
         )
 
 
-class Distribution(Record, ABC):
+class Distribution(ABC):
     """p(x | k, data) for each of K classes. The classes are held together, as they may share parts.
 
     It sees only blocks of complete cases, (n, D): `BayesTheorem` deals with gaps and with size.

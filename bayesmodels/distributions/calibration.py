@@ -19,7 +19,6 @@ import numpy as np
 from bayesmodels.distributions.base import Distribution, Traits
 from bayesmodels.distributions.transformed import Wrapper
 from bayesmodels.numerics.arrays import LOG_NOTHING, Array, log_sum_exp, safe_log, softmax
-from bayesmodels.storage.records import Record
 
 # The prior gives even odds to the model being right as it stands, so that ample rows can show it.
 # The rest is even over the candidates, and over one over the temperature between 0 and 1.
@@ -33,7 +32,7 @@ Forms: TypeAlias = Sequence[tuple[float, float]]  # each a pooling and a shrinka
 
 
 @dataclass(frozen=True)
-class Calibration(Record, kind="calibration"):
+class Calibration:
     """The `temperature` divides the log densities, once the rest has reshaped them.
 
     `pooling` is how far each class moves towards all together, and `shrinkage` is how far its

@@ -19,7 +19,7 @@ _MOST_DRAWN_AT_ONCE = 2**21  # shares, over all the draws, classes and levels
 
 
 @dataclass(frozen=True, eq=False)
-class Categorical(Distribution, kind="categorical"):
+class Categorical(Distribution):
     """p(x | k) = the product over columns of share[k, x], for shares that are taken as known.
 
     They are proportional to `counts` (K, L) within each column, which has `sizes` (C,) levels.
@@ -110,7 +110,7 @@ class _OwnLevels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DirichletCategorical(Categorical, kind="Dirichlet categorical"):
+class DirichletCategorical(Categorical):
     """share[k] ~ Dirichlet(counts[k]) within each column: the prior's counts plus the rows'.
 
     The predictive of one case is the categorical with the mean shares.

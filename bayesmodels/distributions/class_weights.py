@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Record
 
 
-class ClassWeights(Record, ABC):
+class ClassWeights(ABC):
     """The weights of K classes."""
 
     @property
@@ -34,7 +33,7 @@ class ClassWeights(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class FixedWeights(ClassWeights, kind="fixed weights"):
+class FixedWeights(ClassWeights):
     """Weights (K,) that are given, or estimated and then taken as known."""
 
     values: Array
@@ -48,7 +47,7 @@ class FixedWeights(ClassWeights, kind="fixed weights"):
 
 
 @dataclass(frozen=True, eq=False)
-class DirichletWeights(ClassWeights, kind="Dirichlet weights"):
+class DirichletWeights(ClassWeights):
     """weight ~ Dirichlet(concentration): the prior's concentration plus each class's count."""
 
     concentration: Array
@@ -69,7 +68,7 @@ class DirichletWeights(ClassWeights, kind="Dirichlet weights"):
 
 
 @dataclass(frozen=True, eq=False)
-class SampledWeights(ClassWeights, kind="sampled weights"):
+class SampledWeights(ClassWeights):
     """Weights (S, K), each of which belongs with one draw of the densities."""
 
     values: Array

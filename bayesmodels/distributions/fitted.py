@@ -22,11 +22,10 @@ from bayesmodels.distributions.class_weights import ClassWeights, FixedWeights
 from bayesmodels.errors import CaseWarning, is_screened, listing, warn
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.blocks import extremes
-from bayesmodels.storage.records import Record, Tree
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FittedModel(Record, kind="model"):
+class FittedModel:
     """p(k) p(x | k) for K `classes`, over the `used` ones of D `columns`.
 
     `constants`, (D,) or (K, D), holds the value of each other column, or NaN if it had none.
@@ -176,10 +175,6 @@ class FittedModel(Record, kind="model"):
         It is for new members that lack the features which the cases in a table lack.
         """
         return None
-
-    def __record__(self) -> Tree:
-        # Files of release 0.3 had a training row here, which must not be passed on.
-        return super().__record__() | {"constants": np.where(self.used, np.nan, self.constants)}
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:

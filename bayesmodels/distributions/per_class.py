@@ -14,7 +14,7 @@ from bayesmodels.numerics.arrays import Array, seeded
 
 
 @dataclass(frozen=True, eq=False)
-class PerClass(Distribution, kind="per class"):
+class PerClass(Distribution):
     """A distribution of one class for each of K classes, with independent posteriors."""
 
     parts: tuple[Distribution, ...]
@@ -72,7 +72,7 @@ class PerClass(Distribution, kind="per class"):
 
 
 @dataclass(frozen=True, eq=False)
-class OtherDensity(Distribution, kind="other density"):
+class OtherDensity(Distribution):
     """Any fitted estimator with `score_samples`. It gets NaN for a feature that is not `kept`."""
 
     estimator: Any

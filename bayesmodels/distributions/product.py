@@ -12,7 +12,7 @@ from bayesmodels.numerics.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Distribution, kind="product"):
+class Product(Distribution):
     """p(x | k) = the product of its parts' densities. Feature d belongs to part `owner[d]`.
 
     The parts have independent posteriors, also once a case has joined a class.

@@ -23,7 +23,7 @@ class _Allotment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stack(Distribution, kind="stack"):
+class Stack(Distribution):
     """p(k | x) = sum over m and t of weights[m, t] softmax(log prior + powers[t] log p_m(x | k)).
 
     A power is one over a temperature, and `prior` (K,) holds the class shares that the weights were

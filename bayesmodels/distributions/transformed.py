@@ -65,7 +65,7 @@ class Wrapper(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Warped(Wrapper, kind="warped"):
+class Warped(Wrapper):
     """p(x | k) = inner(w(x) | k) |dw / dx|, so that it is a density in the user's own units."""
 
     inner: Distribution
@@ -87,7 +87,7 @@ class Warped(Wrapper, kind="warped"):
 
 
 @dataclass(frozen=True, eq=False)
-class Dummies(Wrapper, kind="dummies"):
+class Dummies(Wrapper):
     """A density over E columns, each a numeric feature or the indicator of one level.
 
     Column e comes from feature `sources[e]`, and marks `levels[e]` unless that is NaN. This is no

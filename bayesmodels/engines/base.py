@@ -15,7 +15,6 @@ from bayesmodels.distributions.gaussian.draws import Draws
 from bayesmodels.distributions.gaussian.likelihood import Likelihood
 from bayesmodels.distributions.gaussian.study import Effects
 from bayesmodels.priors import Prior
-from bayesmodels.storage.records import Record
 
 
 class Sampling(NamedTuple):
@@ -34,7 +33,7 @@ class Sampling(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trace(Record, kind="trace"):
+class Trace:
     """What a sampler gives besides the parameters: other variables, statistics and checks."""
 
     variables: xr.Dataset

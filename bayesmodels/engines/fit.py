@@ -30,19 +30,10 @@ from bayesmodels.engines.training import Training
 from bayesmodels.errors import CalibrationWarning, UnavailableError, warn
 from bayesmodels.models.specification import Specification
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import KINDS, Tree
-
-_TRAINED = "trained Gaussian fit"
-# These properties of a `Training` are saved, since the rows are not. Each has its key in a file.
-_SAVED_RESULTS = {
-    "tempering": "tempering",
-    "distance_calibration": "yardstick",
-    "held_rows": "held_rows",
-}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GaussianFit(FittedModel, kind="Gaussian fit"):
+class GaussianFit(FittedModel):
     """Gaussian classes, with their `training` unless the parameters or draws were given.
 
     `densities` and `used` are of the numeric columns, on the scale of any `warping`. With
@@ -61,8 +52,6 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
     categories: Categorical | None = None
     warping: Warps | None = None
     training: Training | None = None
-
-    unsaved = ("training",)
 
     @cached_property
     def class_conditionals(self) -> Distribution:
@@ -231,32 +220,3 @@ class GaussianFit(FittedModel, kind="Gaussian fit"):
         if not (held := self.training.held_rows):
             return None
         return confusion_draws(*held, rng) + effect_of_gaps(self, like, rng)
-
-    def __kind__(self) -> str | None:
-        return _TRAINED if self.training else super().__kind__()
-
-    def __record__(self) -> Tree:
-        record = super().__record__()
-        if training := self.training:
-            record |= {"likelihood": training.likelihood, "prior": training.prior}
-            record |= {key: getattr(training, name) for name, key in _SAVED_RESULTS.items()}
-            record["counts"] = training.counts
-            record["estimates"] = training.estimates if training.likelihood.needs_rows else None
-        return record
-
-    @classmethod
-    def __from_record__(cls, record: Tree) -> Self:
-        if "likelihood" not in record:
-            return cls(**record)
-        sources = record.pop("likelihood"), record.pop("prior"), record["method"]
-        solution = Solution(record["weights"], record["densities"], effects=record.get("effects"))
-        training = Training(*sources, solution, record.get("categories"), record["calibration"])
-        vars(training).update({name: record.pop(key) for name, key in _SAVED_RESULTS.items()})
-        vars(training)["counts"] = record.pop("counts", training.likelihood.counts)
-        estimates = record.pop("estimates", None) or {}
-        if training.likelihood.needs_rows:  # or else they follow from the statistics
-            vars(training)["estimates"] = {name: Solution(*x) for name, x in estimates.items()}
-        return cls(**record, training=training)
-
-
-KINDS[_TRAINED] = GaussianFit

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, MappingView
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
@@ -17,14 +17,11 @@ from bayesmodels.data.usable import CompleteRows
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.errors import InputError, without_mathjax
 from bayesmodels.numerics.arrays import Array, seeded
-from bayesmodels.storage import netcdf
-from bayesmodels.storage.records import Record, Tree, decode, encode
 
 
-class Estimator(Record, BaseEstimator):
+class Estimator(BaseEstimator):
     """An estimator that matches columns by name, and takes its fitted state in one step."""
 
-    _saved: ClassVar[tuple[str, ...]] = ()  # fitted attributes besides the model
     _fitted: FittedModel
     _columns: Columns
 
@@ -40,8 +37,10 @@ class Estimator(Record, BaseEstimator):
             Allow a file that gives away training rows, as that of a stack does. Kernel and
             neighbour estimators plainly hold their rows, and need no such leave.
         """
+        from bayesmodels.storage.netcdf import save  # storage knows every class, this one too
+
         self._check_saving(include_rows)
-        netcdf.write(encode(self), path)
+        save(self, path)
 
     def _check_saving(self, include_rows: bool) -> None:
         if self._model.holds_rows and not include_rows:
@@ -91,21 +90,6 @@ class Estimator(Record, BaseEstimator):
     def _html_repr(self) -> str:
         return without_mathjax(super()._html_repr())
 
-    def __record__(self) -> Tree:
-        record = self.get_params(deep=False)
-        if self.__sklearn_is_fitted__():
-            record["model_"] = self._model
-            record |= {f"{name.strip('_')}_": getattr(self, name) for name in self._saved}
-        return record
-
-    @classmethod
-    def __from_record__(cls, record: Tree) -> Self:
-        if "model_" not in record:
-            return cls(**record)
-        model = record.pop("model_")
-        attributes = {name: record.pop(f"{name.strip('_')}_") for name in cls._saved}
-        return cls(**record)._commit(model, **attributes)
-
     def __sklearn_is_fitted__(self) -> bool:
         return "_columns" in vars(self)
 
@@ -126,26 +110,6 @@ def columns_of(estimator: Any) -> Columns:
         return estimator._model.columns
     names = getattr(estimator, "feature_names_in_", range(estimator.n_features_in_))
     return Columns(tuple(names), named=not isinstance(names, range))
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model or a policy that was written by `save`. No code in the file is ever run.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    The fitted estimator, or the Policy
-        It gives the same probabilities, decisions, uncertainty and summary as before.
-
-    Raises
-    ------
-    InputError
-        If the file is truncated, damaged, foreign, or from a newer release.
-    """
-    return decode(netcdf.read(path))
 
 
 def fit_density(density: Any, rows: LabelledRows) -> None:

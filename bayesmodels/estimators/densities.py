@@ -32,7 +32,6 @@ Estimate: TypeAlias = tuple[Distribution, pd.Series | None]  # with the scores b
 class PointDensity(Density):
     """A density that is estimated from the rows themselves."""
 
-    _saved = ("_curve",)
     _curve: pd.Series | None
 
     @abstractmethod
@@ -74,7 +73,7 @@ class PointDensity(Density):
         return False
 
 
-class HistogramDensity(PointDensity, ProperDensity, kind="HistogramDensity"):
+class HistogramDensity(PointDensity, ProperDensity):
     """The histogram n_i / (N * volume), in any dimension. Only occupied bins are stored.
 
     Parameters
@@ -109,7 +108,7 @@ class HistogramDensity(PointDensity, ProperDensity, kind="HistogramDensity"):
         return histogram.fit_histogram(points, used, self.bins, self.bin_width)
 
 
-class KernelDensity(PointDensity, ProperDensity, kind="KernelDensity"):
+class KernelDensity(PointDensity, ProperDensity):
     """A kernel on every row, summed exactly and in logs, so the far tails are right.
 
     Parameters
@@ -146,7 +145,7 @@ class KernelDensity(PointDensity, ProperDensity, kind="KernelDensity"):
         return parzen.fit_kernels(points, used, self.kernel, self.bandwidth)
 
 
-class NeighborDensity(PointDensity, kind="NeighborDensity"):
+class NeighborDensity(PointDensity):
     """The estimate K / (N V), where V is the smallest ball about a case that holds K rows.
 
     It does not integrate to 1: its tails are too heavy, so it cannot be sampled. A ball that would
@@ -184,7 +183,7 @@ class NeighborDensity(PointDensity, kind="NeighborDensity"):
         return neighbours.fit_neighbours(points, counts, self.n_neighbors, self.standardize)
 
 
-class MixtureDensity(PointDensity, ProperDensity, kind="MixtureDensity"):
+class MixtureDensity(PointDensity, ProperDensity):
     """A Gaussian mixture, by scikit-learn's EM on standardised columns.
 
     Heavily tied values are first spread over their rounding step, so that no component collapses.

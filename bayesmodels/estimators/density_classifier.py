@@ -64,7 +64,7 @@ class _AssignablePrior(Classifier):
         return isinstance(self._model.weights, FixedWeights)
 
 
-class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassifier"):
+class DensityClassifier(_AssignablePrior, ProperClassifier):
     """A copy of one density estimator for each class, joined by Bayes' theorem.
 
     Uncertainty comes from each Gaussian's posterior, from a Dirichlet posterior on a histogram's
@@ -101,7 +101,6 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
     """
 
     densities_: dict[Any, Any]
-    _saved = ("densities_",)
 
     def __init__(
         self,
@@ -163,7 +162,7 @@ class DensityClassifier(_AssignablePrior, ProperClassifier, kind="DensityClassif
                 density._check_saving(include_rows)
 
 
-class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
+class NeighborClassifier(_AssignablePrior):
     """The k-nearest-neighbour rule: K_k / (N_k V) for each class, in one shared volume V.
 
     With the classes' shares as the prior, the probabilities are the neighbours' votes. Rows tied
@@ -196,7 +195,6 @@ class NeighborClassifier(_AssignablePrior, kind="NeighborClassifier"):
     """
 
     curve_: pd.Series | None
-    _saved = ("curve_",)
 
     def __init__(
         self,
@@ -279,7 +277,7 @@ def _calibration(template: Any, everyone: CompleteRows, classes: Array, seed: in
 
 
 def _distribution(density: Any, used: Array) -> Distribution:
-    """Return one class's density. A subclass, which has no kind, may score in its own way."""
-    if isinstance(density, Density) and density.__kind__():
+    """Return one class's density. A user's subclass may score in its own way."""
+    if isinstance(density, Density) and type(density).__module__.startswith("bayesmodels."):
         return density._model.class_conditionals
     return OtherDensity(density, np.ones(used.sum(), dtype=bool))

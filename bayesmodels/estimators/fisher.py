@@ -28,9 +28,7 @@ from bayesmodels.numerics.arrays import Array
 from bayesmodels.priors import ConjugatePrior
 
 
-class FisherDiscriminant(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifier, kind="FisherDiscriminant"
-):
+class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifier):
     """The directions that maximise between-class over within-class scatter.
 
     For two classes, `predict` cuts the projection at the threshold of least loss on the training
@@ -75,7 +73,6 @@ class FisherDiscriminant(
     eigenvalues_: Array
     centre_: Array
     threshold_: float | None
-    _saved = ("directions_", "eigenvalues_", "centre_", "threshold_")
 
     def __init__(
         self,

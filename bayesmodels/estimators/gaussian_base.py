@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import xarray as xr
@@ -43,7 +43,6 @@ class GaussianEstimator(Estimator):
     _fitted: GaussianFit
     _pending: _Pending | None = None
     _arguments: dict[str, Any]  # those of the fit, which `set_params` may since have changed
-    _saved: ClassVar[tuple[str, ...]] = ("_arguments",)
 
     @property
     def means_(self) -> Array:

@@ -47,7 +47,7 @@ from bayesmodels.reporting.observed import SCORES
 from bayesmodels.reporting.typicality import typicality
 
 
-class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClassifier"):
+class GaussianClassifier(ProperClassifier, GaussianEstimator):
     """A Gaussian for each class, with decisions that average over what the data leave unknown.
 
     There is one PyMC model and three ways to solve it: in closed form, by Gibbs sampling, or by
@@ -121,7 +121,6 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator, kind="GaussianClas
     """
 
     _declared = False  # whether partial_fit has been told the classes
-    _saved = ("_arguments", "_declared")
     # Groups that are given to split by may be sites, so they are passed on only by request.
     __metadata_request__fit: ClassVar = {"groups": False}
 

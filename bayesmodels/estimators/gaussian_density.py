@@ -16,7 +16,7 @@ from bayesmodels.estimators.gaussian_base import GaussianEstimator
 from bayesmodels.priors import Prior
 
 
-class GaussianDensity(ProperDensity, GaussianEstimator, kind="GaussianDensity"):
+class GaussianDensity(ProperDensity, GaussianEstimator):
     """One Gaussian for one unlabelled sample: `GaussianClassifier` with a single class.
 
     Each of its arguments and attributes means what it does for the classifier, with K = 1 and the

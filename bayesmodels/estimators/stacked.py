@@ -21,7 +21,7 @@ from bayesmodels.stacking.fit import StackFit
 from bayesmodels.stacking.fitting import fit_stack
 
 
-class StackedClassifier(Classifier, kind="StackedClassifier"):
+class StackedClassifier(Classifier):
     """The classifier to act on: several Gaussian and kernel models, weighted by held-out rows.
 
     It takes a table as it comes, with text, gaps, skew or more columns than rows. It needs no

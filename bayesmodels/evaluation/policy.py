@@ -25,11 +25,9 @@ from bayesmodels.estimators.partitions import is_dask
 from bayesmodels.evaluation.audit import audit
 from bayesmodels.evaluation.held_model import HeldModel
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage import netcdf
-from bayesmodels.storage.records import Record, Tree, encode
 
 
-class Policy(Record, kind="Policy"):
+class Policy:
     """A fitted classifier with its loss, prevalence and limits: a rule that can be handed over.
 
     It keeps a copy of the model, and never changes. Print it to read what it does.
@@ -248,13 +246,15 @@ class Policy(Record, kind="Policy"):
 
         `include_rows` allows a file that gives away training rows, as that of a stack does.
         """
+        from bayesmodels.storage.netcdf import save  # storage knows every class, this one too
+
         if not isinstance(self._model, Classifier):
             raise InputError(
                 f"A {type(self._model).__name__} cannot be saved without code. Use a classifier of "
                 "this package by itself, or pickle the policy, as with joblib.dump."
             )
         self._model._check_saving(include_rows)
-        netcdf.write(encode(self), path)
+        save(self, path)
 
     @property
     def _held(self) -> HeldModel:
@@ -321,17 +321,6 @@ class Policy(Record, kind="Policy"):
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Policy never changes. For another {name}, make a new one.")
-
-    def __record__(self) -> Tree:
-        record = {name.lstrip("_"): value for name, value in vars(self).items()}
-        return record | {"loss": fixed_cells(self._loss)}
-
-    @classmethod
-    def __from_record__(cls, record: Tree) -> Self:
-        bounds = record.pop("bounds")
-        policy = cls(loss=from_cells(record.pop("loss")), **record)
-        vars(policy)["_bounds"] = bounds
-        return policy
 
     def __repr__(self) -> str:
         lines = [

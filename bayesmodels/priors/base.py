@@ -22,14 +22,13 @@ from bayesmodels.models.constants import Basis, SlopePrior
 from bayesmodels.models.specification import CategoricalColumns, Specification, likelihood_data
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.matrices import why_no_covariance
-from bayesmodels.storage.records import Record, Tree
 
 if TYPE_CHECKING:
     from bayesmodels.models.algebra import Tensor
     from bayesmodels.models.context import Context, Parameters
 
 
-class Prior(Record, BaseEstimator, ABC):
+class Prior(BaseEstimator, ABC):
     """The base of all priors. A new one needs only `declare`; docs/architecture.md shows how."""
 
     has_closed_form = False
@@ -120,9 +119,6 @@ class Prior(Record, BaseEstimator, ABC):
         if not self.standardised:
             _check_draws(weight, parameters.covariance, type(self).__name__)
         return SampledWeights(weight), parameters
-
-    def __record__(self) -> Tree:
-        return self.get_params(deep=False)
 
 
 def _check_draws(weight: Array, matrices: Array, prior: str) -> None:

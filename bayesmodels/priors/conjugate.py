@@ -58,7 +58,7 @@ class ClosedFormPrior(Prior):
         return gaussian.conjugate_prior(context, prior.means, kappa, prior.wishart_dof, scale)
 
 
-class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
+class ConjugatePrior(ClosedFormPrior):
     """Normal-inverse-Wishart prior, any part of which you can state.
 
     With numbers for `pooling` and `strength` it is the textbook's conjugate prior. With `mean`,
@@ -190,7 +190,7 @@ class ConjugatePrior(ClosedFormPrior, kind="ConjugatePrior"):
         return family
 
 
-class ReferencePrior(ClosedFormPrior, kind="ReferencePrior"):
+class ReferencePrior(ClosedFormPrior):
     """The improper prior with no settings. Without correlations, its intervals are the classical.
 
     Means are flat, a full covariance has density ``det(cov) ** (-(D + 1) / 2)``, any other free

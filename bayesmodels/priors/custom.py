@@ -10,14 +10,13 @@ from bayesmodels.errors import InputError, UnavailableError
 from bayesmodels.models.constants import Basis
 from bayesmodels.models.specification import NOT_IN_A_FILE
 from bayesmodels.priors.base import Prior
-from bayesmodels.storage.records import Tree
 
 if TYPE_CHECKING:
     from bayesmodels.models.algebra import Tensor
     from bayesmodels.models.context import Context, Parameters
 
 
-class CustomPrior(Prior, kind="CustomPrior"):
+class CustomPrior(Prior):
     """A prior that you write in PyMC, in your own units. Needs NUTS.
 
     Parameters
@@ -71,6 +70,3 @@ class CustomPrior(Prior, kind="CustomPrior"):
         from bayesmodels.models.custom import custom_prior
 
         return custom_prior(context)
-
-    def __record__(self) -> Tree:
-        return {"f": None}

@@ -11,7 +11,7 @@ from bayesmodels.priors.base import Prior
 from bayesmodels.priors.conjugate import ClosedFormPrior, ConjugatePrior
 
 
-class HierarchicalPrior(ClosedFormPrior, kind="HierarchicalPrior"):
+class HierarchicalPrior(ClosedFormPrior):
     """The default prior, which learns how far the classes' covariances resemble each other.
 
     Each class's covariance is inverse-Wishart about the other classes', with a free scale for each
@@ -36,7 +36,7 @@ class HierarchicalPrior(ClosedFormPrior, kind="HierarchicalPrior"):
         return ConjugatePrior().closed_form(likelihood)
 
 
-class RetiredPrior(Prior, kind="retired prior"):
+class RetiredPrior(Prior):
     """What `HierarchicalPrior` was in a saved model of format 3 or earlier: its draws remain."""
 
     flat_means = False

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from bayesmodels.models.context import Context, Parameters
 
 
-class LKJPrior(Prior, kind="LKJPrior"):
+class LKJPrior(Prior):
     """Separate priors on correlations and standard deviations, scaled to the data. Needs NUTS.
 
     Each mean is normal about its class's mean, ten times as wide as the class.

@@ -22,23 +22,13 @@ from bayesmodels.distributions.transformed import Warped
 from bayesmodels.engines.fit import GaussianFit
 from bayesmodels.errors import InputError, listing, progress
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.storage.records import Tree
 
 _SIMULATED_MEMBERS = 4_000  # of each class, to find what gaps do to its mean probabilities
 _CASES_PER_STEP = 5_000  # of the progress bar
-# What a file holds beside the Gaussian member, and the key of each.
-_KEYS = {
-    "densities": "stack",
-    "family_weights": "shares",
-    "held_out": "held_out",
-    "held_rows": "held_rows",
-    "progressbar": "progressbar",
-    "distance_calibration": "yardstick",
-}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StackFit(FittedModel, kind="stack fit"):
+class StackFit(FittedModel):
     """A stack, with the best of its `gaussian` members, which measures typicality.
 
     `family_weights` has each family's weight by name, and `held_out` the stack's scores on held-out
@@ -108,16 +98,3 @@ class StackFit(FittedModel, kind="stack fit"):
         shown = progress(starts, "predict", len(starts), len(starts) > 1 and self.progressbar)
         pieces = (table.take(slice(at, at + _CASES_PER_STEP)) for at in shown)
         return np.concatenate([self.theorem(piece).probabilities() for piece in pieces])
-
-    def __record__(self) -> Tree:
-        return self.gaussian.__record__() | {
-            key: getattr(self, name) for name, key in _KEYS.items()
-        }
-
-    @classmethod
-    def __from_record__(cls, record: Tree) -> Self:
-        own = {name: record.pop(key) for name, key in _KEYS.items()}
-        calibration = own.pop("distance_calibration")
-        fit = cls.around(GaussianFit(**record), own.pop("densities"), **own)
-        vars(fit)["distance_calibration"] = calibration
-        return fit

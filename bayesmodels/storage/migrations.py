@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesmodels.errors import plain
-from bayesmodels.storage.records import Tree
+from bayesmodels.storage.formats import Tree
 
 _GAUSSIANS = ("GaussianClassifier", "GaussianDensity")
 _MODELS = ("model", "Gaussian fit", "trained Gaussian fit", "stack fit")

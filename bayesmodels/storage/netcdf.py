@@ -1,4 +1,4 @@
-"""A tree of plain values and arrays as one netCDF file: written atomically, read with checks."""
+"""A model as one netCDF file, which is written atomically and read with checks."""
 
 import hashlib
 import io
@@ -16,10 +16,36 @@ import xarray as xr
 from bayesmodels.errors import InputError, plain
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.storage.migrations import upgrade
+from bayesmodels.storage.records import decode, encode
 
 FORMAT = "bayesmodels"
 FORMAT_VERSION = 4
 _ARRAY = "$array"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator or a policy to a file."""
+    write(encode(model), path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model or a policy that was written by `save`. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    The fitted estimator, or the Policy
+        It gives the same probabilities, decisions, uncertainty and summary as before.
+
+    Raises
+    ------
+    InputError
+        If the file is truncated, damaged, foreign, or from a newer release.
+    """
+    return decode(read(path))
 
 
 def write(tree: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

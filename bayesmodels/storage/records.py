@@ -1,51 +1,17 @@
-"""Objects as trees of plain values and arrays, with their types kept.
-
-A class is saved only if it declares a `kind`, and a file can name no other.
-"""
+"""Objects as trees of plain values and arrays, with their types kept."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesmodels.errors import InputError, plain
-
-Tree: TypeAlias = dict[str, Any]
-
-KINDS: dict[str, type["Record"]] = {}
-
-
-class Record:
-    """An object that writes and reads its own record: by default, a dataclass's fields.
-
-    The kind and the record's keys are the saved format, so changing one needs a migration.
-    """
-
-    unsaved: ClassVar[tuple[str, ...]] = ()  # fields that hold training rows or can be rebuilt
-    _kind: ClassVar[str | None] = None
-
-    def __init_subclass__(cls, kind: str | None = None, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls._kind = kind  # not inherited, since a subclass may hold more
-        if kind is not None:
-            KINDS[kind] = cls
-
-    def __kind__(self) -> str | None:
-        return self._kind
-
-    def __record__(self) -> Tree:
-        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
-        return {name: getattr(self, name) for name in names if name not in self.unsaved}
-
-    @classmethod
-    def __from_record__(cls, record: Tree) -> Self:
-        return cls(**record)
+from bayesmodels.storage.formats import format_for, format_named
 
 
 def encode(value: Any) -> Any:
@@ -61,8 +27,8 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # the seed that it gave is saved with the fit
-    if isinstance(value, Record) and (kind := value.__kind__()):
-        record = value.__record__()
+    if found := format_for(value):
+        kind, record = found[0], found[1].write(value)
         return {"type": kind, "content": {key: encode(part) for key, part in record.items()}}
     kind, parts = _take_apart(value)
     return {"type": kind, "content": [encode(part) for part in parts]}
@@ -73,12 +39,11 @@ def decode(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     kind = node["type"]
-    if kind in KINDS:
-        record = {key: decode(part) for key, part in node["content"].items()}
-        return KINDS[kind].__from_record__(record)
-    if kind not in _ASSEMBLERS:
+    if kind in _ASSEMBLERS:
+        return _ASSEMBLERS[kind](*map(decode, node["content"]))
+    if (found := format_named(kind)) is None:
         raise InputError(f"The file holds a {kind!r}. Import the module that defines it first.")
-    return _ASSEMBLERS[kind](*map(decode, node["content"]))
+    return found.read({key: decode(part) for key, part in node["content"].items()})
 
 
 def _take_apart(value: Any) -> tuple[str, Any]:
@@ -104,7 +69,7 @@ def _take_apart(value: Any) -> tuple[str, Any]:
         return "list", value
     raise InputError(
         f"{value!r} cannot be saved, since a saved model holds no code and no pickle. Use "
-        "this package's own priors, densities and kernels, and text or numbers as names."
+        "this package's own densities and kernels, and text or numbers as names."
     )
 
 

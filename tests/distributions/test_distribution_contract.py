@@ -20,7 +20,8 @@ from bayesmodels.distributions.gaussian.shapes import Full
 from bayesmodels.distributions.gaussian.wide import WideConjugate
 from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.storage.records import KINDS, decode, encode
+from bayesmodels.storage.formats import FORMATS
+from bayesmodels.storage.records import decode, encode
 
 X, y = make((14, 20))
 CASES = np.vstack([X[[0, -1]], X.mean(axis=0)])
@@ -130,7 +131,7 @@ def kinds_within(distribution):
 def test_every_kind_of_distribution_is_listed():
     listed = set().union(*(kinds_within(densities(name)) for name in ESTIMATORS))
     assert listed - {Replaced, Pooled} == {
-        kind for kind in KINDS.values() if issubclass(kind, Distribution)
+        own.type for own in FORMATS.values() if issubclass(own.type, Distribution)
     }
 
 

@@ -14,7 +14,8 @@ import bayesmodels as bm
 from bayesmodels.data.training import LabelledRows
 from bayesmodels.engines.pymc.engine import build
 from bayesmodels.priors import Prior
-from bayesmodels.storage.records import KINDS, decode, encode
+from bayesmodels.storage.formats import FORMATS
+from bayesmodels.storage.records import decode, encode
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 X, y = make((9, 14), 3)
@@ -56,8 +57,8 @@ every_prior = pytest.mark.parametrize("name", PRIORS)
 
 def test_every_kind_of_prior_is_listed():
     listed = {type(make("full", False)).__name__ for make in PRIORS.values()}
-    assert listed >= {kind.__name__ for kind in KINDS.values() if issubclass(kind, Prior)} - {
-        "RetiredPrior"
+    assert listed >= {kind for kind, own in FORMATS.items() if issubclass(own.type, Prior)} - {
+        "retired prior"
     }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from dataclasses import fields, is_dataclass, replace
+from unittest.mock import Mock
 
 import h5netcdf
 import numpy as np
@@ -20,8 +21,8 @@ from bayesmodels.engines.fitting import fit_rows
 from bayesmodels.engines.settings import read_settings
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.storage import netcdf
+from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import FORMAT_VERSION
-from bayesmodels.storage.records import KINDS, encode
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(no posterior draws|density is zero|effective draws)"
@@ -167,19 +168,35 @@ def test_a_file_can_name_only_a_declared_kind(path):
         bm.load(path)
 
 
+def blank_records():
+    """Return what is written for each of the package's inner classes."""
+    blank = Mock(used=False, constants=0, gaussian=Mock(used=False, constants=0))
+    return {kind: own.write(blank) for kind, own in FORMATS.items() if is_dataclass(own.type)}
+
+
 def test_the_records_are_those_that_the_manual_lists():
     page = (FOLDER.parents[2] / "docs" / "saved-models.md").read_text().split("| Type | Keys |")[1]
     listed = {}
     for kind, keys in re.findall(r"^\| `(.+?)` \| (.+) \|$", page, re.MULTILINE):
         inherited = re.match("Those of (.+?), and", keys)
         listed[kind] = {*re.findall("`(.+?)`", keys), *(listed[inherited[1]] if inherited else ())}
-    records = {kind: made_by for kind, made_by in KINDS.items() if is_dataclass(made_by)}
-    assert set(listed) == set(records)
-    keys = {x: {field.name for field in fields(y)} - set(y.unsaved) for x, y in records.items()}
-    for estimator in (gaussian(), bm.StackedClassifier()):  # these also write what they work out
-        written = encode(estimator.fit(X, y))["content"]["model_"]
-        keys[written["type"]] = set(written["content"])
-    assert listed == keys
+    assert listed == {kind: set(record) for kind, record in blank_records().items()}
+
+
+def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt():
+    left_out = {
+        kind: {field.name for field in fields(FORMATS[kind].type)} - set(record)
+        for kind, record in blank_records().items()
+    }
+    assert {kind: names for kind, names in left_out.items() if names} == {
+        "fingerprint": {"hashes"},
+        "tally": {"sample", "fingerprint"},
+        "likelihood": {"rows", "study"},
+        "draws": {"log_emphasis"},
+        "Gaussian fit": {"training"},
+        "trained Gaussian fit": {"training"},  # it is written part by part
+        "stack fit": {"sample", "gaussian", "family_weights"},  # the last two have other keys
+    }
 
 
 @pytest.mark.parametrize("folder", sorted(FOLDER.glob("v*/policy")), ids=lambda f: f.parent.name)

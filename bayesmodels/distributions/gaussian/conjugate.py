@@ -144,7 +144,7 @@ class Conjugate(ConjugateGaussians):
 
 
 @dataclass(frozen=True, eq=False)
-class NormalInverseWishart(Conjugate, kind="normal-inverse-Wishart"):
+class NormalInverseWishart(Conjugate):
     """A conjugate prior or posterior (Bishop 2.157, for the precision).
 
         cov ~ InverseWishart(dof + order - 1, scale)

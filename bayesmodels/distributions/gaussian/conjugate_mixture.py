@@ -26,7 +26,7 @@ class Noise(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ConjugateMixture(Gaussians, kind="conjugate mixture"):
+class ConjugateMixture(Gaussians):
     """An equal mixture of S normal-inverse-Wishart posteriors, one for each draw h of a sampler.
 
     p(x | k, data) is the mean over h of a Student-t density. The means and covariances are thus

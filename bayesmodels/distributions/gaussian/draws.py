@@ -27,7 +27,7 @@ from bayesmodels.numerics.arrays import (
 
 
 @dataclass(frozen=True, eq=False)
-class ParameterDraws(Gaussians, kind="draws"):
+class ParameterDraws(Gaussians):
     """Means (S, K, D), compact covariances (S, G, ...), and `nu` (S,) if the classes are t.
 
     p(x | k, data) = E[weight_k N(x | mean_k, covariance_k)] / E[weight_k]. So a draw counts for a
@@ -40,7 +40,6 @@ class ParameterDraws(Gaussians, kind="draws"):
     nu: Array | None = None
     log_emphasis: Array | None = None
 
-    unsaved = ("log_emphasis",)
     traits = Traits(has_draws=True, is_exact=False, quick_marginals=False, fewest_cases=256)
 
     @classmethod

@@ -26,11 +26,10 @@ from bayesmodels.distributions.gaussian.regression import Regression
 from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.numerics.arrays import Array, group_rows, has_nan
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True)
-class Family(Record, kind="family"):
+class Family:
     """y ~ Categorical(weight), and x | y = k ~ Normal(mu[k], cov[k]) or a Student-t.
 
     `class_prior` is the user's argument, which fixes the weights unless it is `None`.
@@ -48,7 +47,7 @@ class Family(Record, kind="family"):
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood(Record, kind="likelihood"):
+class Likelihood:
     """A family, and the data in the `used` columns.
 
     If it `needs_rows`, the tally is of `representative_rows` stand-ins, and only scales priors.
@@ -65,8 +64,6 @@ class Likelihood(Record, kind="likelihood"):
     study: Study | None = None
     uneven_subjects: bool = False  # they differ in spread, which the model does not allow for
     worth: float = 1.0  # the share of its degrees of freedom that heavy tails leave a scatter
-
-    unsaved = ("rows", "study")
 
     @classmethod
     def of_tally(cls, family: Family, tally: Tally, scale_given: bool) -> Self:

@@ -22,7 +22,7 @@ _REMOTE = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class PlugIn(Gaussians, kind="plug-in"):
+class PlugIn(Gaussians):
     """x ~ Normal(means[k], covariance[k]), or a Student-t with that covariance and `nu`."""
 
     shape: Shape

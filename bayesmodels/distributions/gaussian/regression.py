@@ -13,11 +13,10 @@ from bayesmodels.distributions.gaussian.shapes import Shape
 from bayesmodels.errors import listing
 from bayesmodels.numerics.arrays import EPSILON, Array
 from bayesmodels.numerics.matrices import DENSE
-from bayesmodels.storage.records import Record
 
 
 @dataclass(frozen=True, eq=False)
-class Regression(Record, kind="regression"):
+class Regression:
     """The sums behind an analysis of covariance, for G sets of slopes: one, or one for each class.
 
     The regressors z have the mean `centre` (P,). After that, `whitener` (P, P) gives them unit

@@ -13,7 +13,6 @@ from scipy.special import digamma, polygamma
 
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.matrices import DENSE, DIAGONAL, Matrices, collinear
-from bayesmodels.storage.records import Record
 
 # Any further terms of a Wishart's log determinant are drawn as one normal. Each has more degrees of
 # freedom than this, so their sum's third cumulant is under 0.02.
@@ -21,7 +20,7 @@ _MOST_EXACT_TERMS = 200
 
 
 @dataclass(frozen=True)
-class Shape(Record, ABC):
+class Shape(ABC):
     """Which entries of a covariance are free, and what follows for its Wishart distribution."""
 
     name: ClassVar[str]
@@ -102,7 +101,7 @@ class Shape(Record, ABC):
         """Return a mask of the features that make one scatter singular."""
 
 
-class Diagonal(Shape, kind="diagonal"):
+class Diagonal(Shape):
     """Independent features, each with its own variance."""
 
     name = "diagonal"
@@ -119,7 +118,7 @@ class Diagonal(Shape, kind="diagonal"):
         return ~varying
 
 
-class Spherical(Shape, kind="spherical"):
+class Spherical(Shape):
     """One variance for all features, held once for each."""
 
     name = "spherical"
@@ -137,7 +136,7 @@ class Spherical(Shape, kind="spherical"):
         return np.full(len(varying), not varying.any())
 
 
-class Full(Shape, kind="full"):
+class Full(Shape):
     """Any covariance."""
 
     name = "full"

@@ -23,7 +23,6 @@ from bayesmodels.data.study import Cells, Study
 from bayesmodels.numerics.arrays import LOG_2PI, Array, Variables
 from bayesmodels.numerics.matrices import DENSE, Matrices
 from bayesmodels.numerics.truncated import Truncated, positive_part
-from bayesmodels.storage.records import Record
 
 _VALUES_AT_ONCE = 2**19
 # In sds from its limit: a cell that fails its bound by more has no chance, and one that meets it by
@@ -33,7 +32,7 @@ _FOR_A_DENSITY = 0.01  # sds; the error in a log chance is of the order of its s
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(Record, kind="effects"):
+class Effects:
     """S draws, or one estimate, of `slope` (S, G, P, D) and of any `icc` (S, D)."""
 
     slope: Array

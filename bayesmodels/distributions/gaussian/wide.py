@@ -21,7 +21,7 @@ _NESTED_SIZES = 12
 
 
 @dataclass(frozen=True, eq=False)
-class WideConjugate(Conjugate, kind="wide normal-inverse-Wishart"):
+class WideConjugate(Conjugate):
     """A `NormalInverseWishart` with scale[g] = diag(diagonal[g]) + sum_r loads[g, r] f_r f_r'.
 
     `diagonal` is (G, D), or (1, D) if all have the same. The `factors` f are (R, D), and `loads`

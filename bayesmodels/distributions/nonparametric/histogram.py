@@ -26,7 +26,7 @@ _MOST_BINS = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram(Resampled, kind="histogram"):
+class Histogram(Resampled):
     """p(x) = n / (N * volume), in a bin that holds n of the N rows.
 
     It has edges for each feature, the occupied `bins` (M, D) as positions, and their `counts` (M,).

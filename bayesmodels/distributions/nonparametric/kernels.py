@@ -12,12 +12,11 @@ from scipy.special import gammaln
 
 from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import LOG_2PI, Array, safe_log
-from bayesmodels.storage.records import Record
 
 _CHECK_DRAWS = 40_000
 
 
-class Kernel(Record, ABC):
+class Kernel(ABC):
     """A density for `size` features, centred on zero."""
 
     size: int
@@ -37,7 +36,7 @@ class Kernel(Record, ABC):
 
 
 @dataclass(frozen=True)
-class Gaussian(Kernel, kind="gaussian kernel"):
+class Gaussian(Kernel):
     """The standard normal."""
 
     size: int
@@ -58,7 +57,7 @@ class Gaussian(Kernel, kind="gaussian kernel"):
 
 
 @dataclass(frozen=True)
-class Box(Kernel, kind="box kernel"):
+class Box(Kernel):
     """Parzen's hypercube of side 1, with its faces."""
 
     size: int
@@ -73,7 +72,7 @@ class Box(Kernel, kind="box kernel"):
 
 
 @dataclass(frozen=True)
-class Epanechnikov(Kernel, kind="epanechnikov kernel"):
+class Epanechnikov(Kernel):
     """(1 - r^2)^power on the unit ball. Each feature integrated out adds a half to the power."""
 
     size: int

@@ -23,7 +23,7 @@ _PATIENCE = 3  # sizes to try past the best so far
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianMixture(Distribution, kind="Gaussian mixture"):
+class GaussianMixture(Distribution):
     """p(x) = sum over c of weights[c] Normal(x | means[c], covariances[c]), in the data's units."""
 
     weights: Array

@@ -32,7 +32,7 @@ class Ball(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbours(Distribution, kind="neighbours"):
+class Neighbours(Distribution):
     """p(x | k) = K_k / (N_k V), where a ball of volume V about x holds K_k of class k's N_k rows.
 
     It has points (M, D), each one's rows in every class (M, K), and each feature's unit (D,).

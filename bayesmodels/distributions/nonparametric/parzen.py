@@ -31,7 +31,7 @@ _MOST_EXPANDED = 1e5
 
 
 @dataclass(frozen=True, eq=False)
-class KernelEstimate(Resampled, kind="kernel estimate"):
+class KernelEstimate(Resampled):
     """p(x) = mean over rows of kernel((x - row) / h) / prod(h), for the `bandwidth` h, (D,).
 
     The rows are the `points` (M, D), repeated by their `counts` (M,).

@@ -26,7 +26,7 @@ class _Bootstrap(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class StudentKernels(Distribution, kind="Student-t kernels"):
+class StudentKernels(Distribution):
     """p(x | k) = sum over a class's rows of w[m] t(x | points[m], scale), w ~ Dirichlet(counts).
 
     `points` (M, D) and `counts` (M,) are in the order of the classes, which have `sizes` (K,) rows.
