@@ -1,11 +1,12 @@
 """From labelled measurements to defensible decisions, with PyMC and ArviZ.
 
-To read the code, start with the model in `models/gaussian.py`, and then docs/architecture.md.
+To read the code, start with the model in `pymc/model.py`, and then docs/architecture.md.
 """
 
 from types import ModuleType
 
 from bayesmodels.decision import Loss, Predictive, to_frame
+from bayesmodels.deployment.policy import Policy
 from bayesmodels.errors import (
     BayesModelsWarning,
     CalibrationWarning,
@@ -25,15 +26,17 @@ from bayesmodels.estimators.fisher import FisherDiscriminant
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.estimators.gaussian_density import GaussianDensity
 from bayesmodels.estimators.stacked import StackedClassifier
-from bayesmodels.evaluation.bias import bias_study
-from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
+from bayesmodels.evaluation.bias_study import bias_study
 from bayesmodels.evaluation.cross_validation import compare
-from bayesmodels.evaluation.net_benefit import decision_curve
-from bayesmodels.evaluation.policy import Policy
+from bayesmodels.evaluation.curves import decision_curve, roc
 from bayesmodels.evaluation.prevalence import prevalence
-from bayesmodels.evaluation.roc import roc
 from bayesmodels.evaluation.scoring import loss_scorer
-from bayesmodels.evaluation.true_risk import bayes_risk, expected_risk
+from bayesmodels.evaluation.true_risk import (
+    bayes_risk,
+    decision_boundary,
+    decision_regions,
+    expected_risk,
+)
 from bayesmodels.priors import (
     ConjugatePrior,
     CustomPrior,

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 import bayesmodels as bm
+from bayesmodels.deployment.policy import HeldModel
 from bayesmodels.errors import warnings_recorded
-from bayesmodels.evaluation.held_model import HeldModel
 from benchmarks import public_tables as tables
 
 SIZES = (5, 10, 25, 100)

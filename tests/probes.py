@@ -8,14 +8,14 @@ from scipy import optimize, stats
 from support import textbook
 
 from bayesmodels.data.reading import read_training
-from bayesmodels.distributions.gaussian.likelihood import Likelihood
-from bayesmodels.engines.pymc import graphs
-from bayesmodels.engines.settings import read_settings
+from bayesmodels.gaussian.likelihood import Likelihood
+from bayesmodels.inference import compilation
+from bayesmodels.inference.settings import read_settings
 
 
 @pytest.fixture
 def uncompiled():
-    with graphs.interpreted():
+    with compilation.interpreted():
         yield
 
 
@@ -34,7 +34,7 @@ def sampled_model(specification):
 
 
 def graph_for(specification):
-    return graphs.graph_for(specification, prior_of(specification))
+    return compilation.graph_for(specification, prior_of(specification))
 
 
 class Probe:

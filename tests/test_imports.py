@@ -40,6 +40,6 @@ def test_exact_draws_reach_arviz_without_loading_our_pymc_code():
 import sys, bayesmodels as bm
 clf = bm.GaussianClassifier().fit([[0.0], [1], [3], [5]], [0, 0, 1, 1])
 assert "log_scale" in clf.idata_.posterior
-assert not {"pytensor", "bayesmodels.models.gaussian"} & set(sys.modules)
+assert not {"pytensor", "bayesmodels.pymc.model"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import is_auto
-from bayesmodels.data.columns import DATE, DATE_TYPES, SEPARATORS, is_real, not_numbers
-from bayesmodels.data.spellings import positions, refuse_alike, tidy, unified
+from bayesmodels.data.labels import positions, refuse_alike, tidy, unified
+from bayesmodels.data.parsing import DATE, DATE_TYPES, SEPARATORS, is_real, not_numbers
 from bayesmodels.errors import InputError, listing, plain, warn
 from bayesmodels.numerics.arrays import EPSILON, Array
 

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.labels import in_class_order, label_array
-from bayesmodels.data.spellings import positions
-from bayesmodels.decision.risk import Costs
+from bayesmodels.data.labels import in_class_order, label_array, positions
+from bayesmodels.decision.least_risk import Costs
 from bayesmodels.errors import InputError, UnavailableError, listing
 from bayesmodels.numerics.arrays import Array
 

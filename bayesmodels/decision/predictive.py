@@ -12,18 +12,24 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_number, check_results_size
-from bayesmodels.data.frames import index_of
 from bayesmodels.data.labels import read_class_prior
+from bayesmodels.data.parsing import index_of
 from bayesmodels.decision import sources
-from bayesmodels.decision.averaging import WeightedDraws, average_then_normalise, effective_number
-from bayesmodels.decision.capacity import read_limits, shadow_prices
+from bayesmodels.decision.least_risk import (
+    Costs,
+    choose,
+    costs_of,
+    least_risk,
+    read_limits,
+    regrets,
+    shadow_prices,
+)
 from bayesmodels.decision.loss import Loss, check_costs_are_of_subjects, check_loss, costs_for
 from bayesmodels.decision.results import labelled
-from bayesmodels.decision.risk import Costs, choose, costs_of, least_risk, regrets
-from bayesmodels.distributions.class_posterior import BlockDraws, ClassPosterior, DrawGroups
+from bayesmodels.decision.uncertainty import WeightedDraws, average_then_normalise, effective_number
+from bayesmodels.distributions.bayes_theorem import BlockDraws, ClassPosterior, DrawGroups
 from bayesmodels.errors import InputError, SamplingWarning, listing, warn
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, Rows, safe_log
-from bayesmodels.numerics.blocks import map_blocks
+from bayesmodels.numerics.arrays import LOG_NOTHING, Array, Rows, map_blocks, safe_log
 
 FEWEST_EFFECTIVE_DRAWS = 20
 _BY_CLASS = ("obs", "label")

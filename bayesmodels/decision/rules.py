@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.labels import check_distribution, label_array
-from bayesmodels.data.spellings import positions
+from bayesmodels.data.labels import check_distribution, label_array, positions
+from bayesmodels.decision.least_risk import choose
 from bayesmodels.decision.loss import Loss, check_loss
-from bayesmodels.decision.risk import choose
 from bayesmodels.errors import InputError, listing, warn
 from bayesmodels.numerics.arrays import Array, safe_log
 

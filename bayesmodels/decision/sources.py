@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.labels import check_distribution, label_array
-from bayesmodels.data.spellings import positions
+from bayesmodels.data.labels import check_distribution, label_array, positions
 from bayesmodels.data.tables import read_table
-from bayesmodels.distributions.class_posterior import ClassPosterior
+from bayesmodels.distributions.bayes_theorem import ClassPosterior
 from bayesmodels.errors import InputError, listing
 from bayesmodels.numerics.arrays import Array, Rows, safe_log
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from bayesmodels.distributions.base import Distribution, Traits
-from bayesmodels.distributions.transformed import Wrapper
+from bayesmodels.distributions.composite import Wrapper
 from bayesmodels.numerics.arrays import LOG_NOTHING, Array, log_sum_exp, safe_log, softmax
 
 # The prior gives even odds to the model being right as it stands, so that ample rows can show it.

@@ -6,22 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.data.fingerprint import Fingerprint
+from bayesmodels.data.hashing import Fingerprint
 from bayesmodels.data.labels import label_array, read_class_prior
-from bayesmodels.data.outliers import refuse_codes, screen_far_cases
-from bayesmodels.data.profiles import rounded_range
-from bayesmodels.data.tables import Columns, Table, read_table
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.usable import CompleteRows
-from bayesmodels.data.warps import Warps
-from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.bayes import BayesTheorem
+from bayesmodels.data.reading import CompleteRows
+from bayesmodels.data.screening import refuse_codes, rounded_range, screen_far_cases
+from bayesmodels.data.tables import Columns, LabelledRows, Table, read_table
+from bayesmodels.data.transformations import Warps
+from bayesmodels.distributions.base import ClassWeights, Distribution, FixedWeights
+from bayesmodels.distributions.bayes_theorem import BayesTheorem, ClassPosterior
 from bayesmodels.distributions.calibration import Calibration, Pooled
-from bayesmodels.distributions.class_posterior import ClassPosterior
-from bayesmodels.distributions.class_weights import ClassWeights, FixedWeights
 from bayesmodels.errors import CaseWarning, is_screened, listing, warn
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.blocks import extremes
+from bayesmodels.numerics.arrays import Array, extremes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,9 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import has_fit_parameter
 
 from bayesmodels.data.arguments import check_count, check_size, fix_seed
-from bayesmodels.data.tables import Columns, Table, as_input
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.usable import CompleteRows
+from bayesmodels.data.reading import CompleteRows
+from bayesmodels.data.tables import Columns, LabelledRows, Table, as_input
 from bayesmodels.distributions.fitted import FittedModel
 from bayesmodels.errors import InputError, without_mathjax
 from bayesmodels.numerics.arrays import Array, seeded

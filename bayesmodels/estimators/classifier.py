@@ -10,21 +10,19 @@ import xarray as xr
 from sklearn.base import ClassifierMixin
 
 from bayesmodels.data.arguments import check_results_size
-from bayesmodels.data.frames import index_of
-from bayesmodels.data.labels import known_codes, read_class_prior, read_labels
+from bayesmodels.data.labels import known_codes, positions, read_class_prior, read_labels
+from bayesmodels.data.parsing import index_of
 from bayesmodels.data.reading import read_subjects, read_weights
-from bayesmodels.data.spellings import positions
 from bayesmodels.data.tables import Columns, Table, as_input
 from bayesmodels.decision import Loss, Predictive
+from bayesmodels.decision.features import reasons, value_of_measuring
 from bayesmodels.decision.loss import check_loss, costs_for
-from bayesmodels.decision.measuring import value_of_measuring
 from bayesmodels.decision.predictive import log_probabilities
-from bayesmodels.decision.reasons import reasons
 from bayesmodels.decision.results import explanation, feature_table
-from bayesmodels.distributions.class_posterior import warn_if_overconfident
+from bayesmodels.distributions.bayes_theorem import warn_if_overconfident
 from bayesmodels.errors import InputError, UnavailableError
 from bayesmodels.estimators.base import Estimator
-from bayesmodels.estimators.partitions import is_dask, lazy_on_dask, mean_score
+from bayesmodels.estimators.dask import is_dask, lazy_on_dask, mean_score
 from bayesmodels.numerics.arrays import Array
 
 

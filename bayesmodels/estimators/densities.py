@@ -15,15 +15,14 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_choice, check_count, fix_seed, is_auto
-from bayesmodels.data.reading import read_sample
-from bayesmodels.data.training import ONLY_LABEL, LabelledRows
-from bayesmodels.data.usable import CompleteRows, complete_rows
-from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.class_weights import LONE_CLASS
+from bayesmodels.data.reading import CompleteRows, complete_rows, read_sample
+from bayesmodels.data.tables import ONLY_LABEL, LabelledRows
+from bayesmodels.distributions.base import LONE_CLASS, Distribution
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.distributions.nonparametric import histogram, mixture, neighbours, parzen
-from bayesmodels.distributions.nonparametric.points import Points
 from bayesmodels.estimators.base import Density, ProperDensity
+from bayesmodels.nonparametric import histogram, mixture, neighbours
+from bayesmodels.nonparametric.base import Points
+from bayesmodels.nonparametric.kernels import fit_kernels
 from bayesmodels.numerics.arrays import Array
 
 Estimate: TypeAlias = tuple[Distribution, pd.Series | None]  # with the scores behind any "auto"
@@ -142,7 +141,7 @@ class KernelDensity(PointDensity, ProperDensity):
         return is_auto(self.bandwidth)
 
     def _estimate(self, points: Points, used: Array, seed: int) -> Estimate:
-        return parzen.fit_kernels(points, used, self.kernel, self.bandwidth)
+        return fit_kernels(points, used, self.kernel, self.bandwidth)
 
 
 class NeighborDensity(PointDensity):

@@ -10,25 +10,27 @@ import pandas as pd
 from sklearn.base import clone
 
 from bayesmodels.data.arguments import check_auto_number, check_count, check_finite, fix_seed
-from bayesmodels.data.copies import distinct_rows
-from bayesmodels.data.fingerprint import Fingerprint
-from bayesmodels.data.folds import Folds
+from bayesmodels.data.folds import Folds, distinct_rows
+from bayesmodels.data.hashing import Fingerprint
 from bayesmodels.data.labels import check_classes, read_class_prior
-from bayesmodels.data.reading import read_training
-from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.data.usable import CompleteRows, complete_rows
-from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.bayes import BayesTheorem
+from bayesmodels.data.reading import CompleteRows, complete_rows, read_training
+from bayesmodels.data.tables import LabelledRows, TrainingSet
+from bayesmodels.distributions.base import (
+    ClassWeights,
+    DirichletWeights,
+    Distribution,
+    FixedWeights,
+)
+from bayesmodels.distributions.bayes_theorem import BayesTheorem
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate, pooled
-from bayesmodels.distributions.class_weights import ClassWeights, DirichletWeights, FixedWeights
+from bayesmodels.distributions.composite import OtherDensity, PerClass
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.distributions.nonparametric import neighbours
-from bayesmodels.distributions.nonparametric.points import Points
-from bayesmodels.distributions.per_class import OtherDensity, PerClass
 from bayesmodels.errors import FitError, InputError, already_screened, listing, silenced
 from bayesmodels.estimators.base import Density, fit_density
 from bayesmodels.estimators.classifier import Classifier, ProperClassifier
 from bayesmodels.estimators.densities import KernelDensity
+from bayesmodels.nonparametric import neighbours
+from bayesmodels.nonparametric.base import Points
 from bayesmodels.numerics.arrays import Array
 
 _POOLINGS = (0.0, 0.001, 0.01, 0.03, 0.1, 0.3)

@@ -8,23 +8,22 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bayesmodels.data.arguments import check_count
-from bayesmodels.data.fingerprint import Fingerprint
+from bayesmodels.data.hashing import Fingerprint
 from bayesmodels.data.labels import check_classes
 from bayesmodels.data.reading import read_training
-from bayesmodels.data.tables import Columns
-from bayesmodels.data.training import TrainingSet
+from bayesmodels.data.tables import Columns, TrainingSet
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import operating_curve, two_way_costs
-from bayesmodels.distributions.gaussian.fisher import fisher_directions, project
-from bayesmodels.distributions.gaussian.likelihood import Likelihood
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.fitting import solve
-from bayesmodels.engines.settings import read_settings
 from bayesmodels.errors import InputError, listing
 from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.estimators.dask import lazy_on_dask
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.estimators.partitions import lazy_on_dask
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.gaussian.likelihood import Likelihood
+from bayesmodels.inference.fitting import solve
+from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.settings import read_settings
+from bayesmodels.numerics.arrays import EPSILON, Array
 from bayesmodels.priors import ConjugatePrior
 
 
@@ -178,3 +177,30 @@ def _refuse_gaps(gaps: Array, columns: Columns) -> None:
             f"Column(s) {listing(columns.pick(gaps))} hold NaN, and a projection needs every "
             "feature. GaussianClassifier(shared_covariance=True) integrates missing ones out."
         )
+
+
+# --------------------------------------------------------------------------------------------------
+# Fisher's directions: the generalised eigenproblem of between- and within-class scatter.
+
+
+def fisher_directions(shared: Gaussians, count: Array) -> tuple[Array, Array]:
+    """Solve S_B w = lambda S_W w. Return w (D, C) and lambda (C,), for C = min(D, K - 1).
+
+    Each direction has unit variance within classes, and puts the last class above the first, or,
+    if they tie, above the next that differs.
+    """
+    whitener = shared.whitener[0]
+    gaps = shared.means - shared.means[-1]
+    centred = (gaps - count @ gaps / count.sum()) @ whitener.T
+    _, lengths, axes = np.linalg.svd(np.sqrt(count)[:, None] * centred, full_matrices=False)
+    kept = min(len(count) - 1, len(whitener))
+    directions = whitener.T @ axes[:kept].T
+    heights = gaps @ directions
+    differs = np.abs(heights) > np.sqrt(EPSILON) * np.abs(heights).max(axis=0)
+    directions *= np.where(heights[differs.argmax(axis=0), np.arange(kept)] > 0, -1, 1)
+    return directions, lengths[:kept] ** 2 / max(count.sum() - len(count), 1)
+
+
+def project(values: Array, centre: Array, directions: Array) -> Array:
+    """Return (x - centre) w, (N, C), for cases (N, D) with NaN only in ignored columns."""
+    return np.nan_to_num(values - centre) @ directions

@@ -10,23 +10,22 @@ import xarray as xr
 from sklearn.base import BaseEstimator, clone
 
 from bayesmodels.data.arguments import check_number
-from bayesmodels.data.frames import as_frame_or_array
-from bayesmodels.data.tables import Columns, read_columns
-from bayesmodels.data.tally import Tally
-from bayesmodels.data.training import TrainingSet
+from bayesmodels.data.parsing import as_frame_or_array
+from bayesmodels.data.sufficient_stats import Tally
+from bayesmodels.data.tables import Columns, TrainingSet, read_columns
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.engines.exact import why_no_closed_form
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.fitting import check_counts, continuing, fit_rows, fit_tally, tally_rows
-from bayesmodels.engines.settings import Settings, read_settings
 from bayesmodels.errors import FitError, InputError, PendingError, silenced
 from bayesmodels.estimators.base import Estimator
-from bayesmodels.estimators.partitions import is_dask, tally_partitions
+from bayesmodels.estimators.dask import is_dask, tally_partitions
+from bayesmodels.inference.engine import why_no_closed_form
+from bayesmodels.inference.fitting import check_counts, continuing, fit_rows, fit_tally, tally_rows
+from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.settings import Settings, read_settings
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.priors import ConjugatePrior, Prior
 from bayesmodels.reporting import summary
-from bayesmodels.reporting.description import describe
-from bayesmodels.reporting.export import Export
+from bayesmodels.reporting.arviz_export import Export
+from bayesmodels.reporting.summary import describe
 
 
 class _Pending(NamedTuple):

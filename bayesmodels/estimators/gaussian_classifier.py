@@ -10,41 +10,40 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.arguments import check_choice, check_number
-from bayesmodels.data.frames import index_of
 from bayesmodels.data.labels import (
     check_classes,
     read_classes,
     read_codes,
 )
+from bayesmodels.data.mixed_design import refuse_groups_across_classes
+from bayesmodels.data.parsing import index_of
 from bayesmodels.data.reading import read_subjects, read_training
-from bayesmodels.data.study_checks import refuse_groups_across_classes
-from bayesmodels.data.tables import Table
-from bayesmodels.data.training import LabelledRows, TrainingSet
+from bayesmodels.data.tables import LabelledRows, Table, TrainingSet
 from bayesmodels.decision import Loss
-from bayesmodels.distributions.class_weights import FixedWeights
-from bayesmodels.engines import given
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.fitting import fit_rows
-from bayesmodels.engines.settings import read_settings
+from bayesmodels.distributions.base import FixedWeights
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.estimators.classifier import ProperClassifier
+from bayesmodels.estimators.dask import is_dask
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
-from bayesmodels.estimators.partitions import is_dask
+from bayesmodels.inference import given
+from bayesmodels.inference.fitting import fit_rows
+from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.settings import read_settings
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.priors import Prior
-from bayesmodels.reporting.calibration import calibration
+from bayesmodels.reporting.arviz_export import SCORES
 from bayesmodels.reporting.canonical import canonical
 from bayesmodels.reporting.checks import (
     as_single_rows,
+    calibration,
     category_findings,
     gaussian_findings,
     subject_findings,
     table_of,
 )
 from bayesmodels.reporting.contrasts import contrasts
-from bayesmodels.reporting.more_rows import value_of_rows
-from bayesmodels.reporting.observed import SCORES
 from bayesmodels.reporting.typicality import typicality
+from bayesmodels.reporting.value_of_rows import value_of_rows
 
 
 class GaussianClassifier(ProperClassifier, GaussianEstimator):

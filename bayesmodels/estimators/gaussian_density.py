@@ -6,10 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from bayesmodels.data.arguments import is_auto
-from bayesmodels.data.reading import read_sample
-from bayesmodels.data.statistics import class_statistics
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.data.usable import CompleteRows
+from bayesmodels.data.reading import CompleteRows, read_sample
+from bayesmodels.data.sufficient_stats import class_statistics
+from bayesmodels.data.tables import LabelledRows
 from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.estimators.base import ProperDensity, fit_density
 from bayesmodels.estimators.gaussian_base import GaussianEstimator

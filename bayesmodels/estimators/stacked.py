@@ -10,15 +10,14 @@ from bayesmodels.data.arguments import check_choice, check_count, check_size, fi
 from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.labels import check_classes, read_codes
 from bayesmodels.data.reading import read_training
-from bayesmodels.data.training import LabelledRows, TrainingSet
+from bayesmodels.data.tables import LabelledRows, TrainingSet
 from bayesmodels.errors import InputError
 from bayesmodels.estimators.classifier import Classifier
-from bayesmodels.reporting.calibration import calibration
-from bayesmodels.reporting.checks import table_of
-from bayesmodels.reporting.description import describe_stack
+from bayesmodels.reporting.checks import calibration, table_of
+from bayesmodels.reporting.summary import describe_stack
 from bayesmodels.reporting.typicality import typicality
-from bayesmodels.stacking.fit import StackFit
 from bayesmodels.stacking.fitting import fit_stack
+from bayesmodels.stacking.stack_fit import StackFit
 
 
 class StackedClassifier(Classifier):

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from bayesmodels.errors import InputError, listing, without_mathjax
-from bayesmodels.evaluation.judge import Judge
+from bayesmodels.evaluation.scoring import Judge
 from bayesmodels.evaluation.splits import Split, paired_error
 from bayesmodels.numerics.arrays import EPSILON, Array
 

@@ -15,12 +15,12 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from bayesmodels.data.arguments import fix_seed
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.frames import as_frame_or_array, index_of
 from bayesmodels.data.labels import (
     check_classes,
     read_class_prior,
     read_classes,
 )
+from bayesmodels.data.parsing import as_frame_or_array, index_of
 from bayesmodels.data.reading import read_subjects, read_training
 from bayesmodels.data.tables import read_table
 from bayesmodels.decision import Predictive
@@ -39,8 +39,7 @@ from bayesmodels.errors import (
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.evaluation.comparison import RESERVED_NAMES, Comparison, Outcome
-from bayesmodels.evaluation.judge import Judge
-from bayesmodels.evaluation.scoring import has_own_threshold, in_order, probabilities_of
+from bayesmodels.evaluation.scoring import Judge, has_own_threshold, in_order, probabilities_of
 from bayesmodels.evaluation.splits import Split, copied_rows, make_splits, refuse_parted_copies
 from bayesmodels.numerics.arrays import Array, safe_log
 

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from bayesmodels.data.arguments import check_number, fix_seed
-from bayesmodels.data.frames import as_frame_or_array
 from bayesmodels.data.labels import read_codes
-from bayesmodels.data.profiles import gaps_by_class
+from bayesmodels.data.parsing import as_frame_or_array
+from bayesmodels.data.screening import gaps_by_class
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.prevalence import confusion_draws, gaps_have_changed, prevalence_draws
 from bayesmodels.errors import InputError, listing, silenced

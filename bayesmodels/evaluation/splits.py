@@ -9,10 +9,9 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bayesmodels.data.arguments import check_count
 from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.copies import are_mostly_copied
-from bayesmodels.data.sample import bounded_sample
-from bayesmodels.data.tables import read_table
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.folds import are_mostly_copied
+from bayesmodels.data.hashing import bounded_sample
+from bayesmodels.data.tables import LabelledRows, read_table
 from bayesmodels.errors import InputError, already_screened, listing
 from bayesmodels.numerics.arrays import Array, seeded
 

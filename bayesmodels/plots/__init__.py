@@ -6,10 +6,9 @@ changed.
 """
 
 from bayesmodels.plots.advice import decision_curve, reasons, value_of_rows
-from bayesmodels.plots.checks import class_checks
+from bayesmodels.plots.classes import canonical, class_checks, contrasts
 from bayesmodels.plots.estimates import bias_study, fisher_and_pca, smoothing, variance_posterior
 from bayesmodels.plots.explorer import explore
-from bayesmodels.plots.forest import contrasts
 from bayesmodels.plots.performance import (
     differences,
     learning_curves,
@@ -18,9 +17,12 @@ from bayesmodels.plots.performance import (
     roc,
     uncertainty_by_size,
 )
-from bayesmodels.plots.regions import boundary_fan, decision_regions, uncertainty_maps
-from bayesmodels.plots.theorem import bayes_theorem
-from bayesmodels.plots.variates import canonical
+from bayesmodels.plots.regions import (
+    bayes_theorem,
+    boundary_fan,
+    decision_regions,
+    uncertainty_maps,
+)
 
 __all__ = [
     "bayes_theorem",

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from bayesmodels.data.arguments import check_count, check_number
 from bayesmodels.errors import InputError, listing
-from bayesmodels.evaluation import net_benefit
+from bayesmodels.evaluation import curves
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.plots.style import GREY, INK, PALETTE, class_styles, legend, name_axes, one_axes
 
@@ -85,7 +85,7 @@ def decision_curve(
     The arguments are those of `bayesmodels.decision_curve`, which gives the numbers.
     """
     options = {"positive": positive, "thresholds": thresholds, "train_size": train_size}
-    table = net_benefit.decision_curve(y, probability, **options, class_prior=class_prior)
+    table = curves.decision_curve(y, probability, **options, class_prior=class_prior)
     ax = one_axes(ax)
     levels = table.index.to_numpy()
     models = zip(table.iloc[:, :-2].items(), cycle(PALETTE), strict=False)

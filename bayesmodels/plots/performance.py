@@ -14,7 +14,7 @@ from bayesmodels.decision import Loss, Predictive
 from bayesmodels.decision.operating import Roc
 from bayesmodels.errors import InputError, listing
 from bayesmodels.evaluation.comparison import METRICS, Comparison
-from bayesmodels.evaluation.net_benefit import labelled_probabilities
+from bayesmodels.evaluation.curves import labelled_probabilities
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.plots.style import (
     GREY,

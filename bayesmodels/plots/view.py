@@ -10,10 +10,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesmodels.data.arguments import check_finite, check_size
-from bayesmodels.data.frames import as_frame_or_array
 from bayesmodels.data.labels import read_codes
+from bayesmodels.data.parsing import as_frame_or_array
 from bayesmodels.data.tables import Columns, as_input, read_table
-from bayesmodels.data.warps import Warps
+from bayesmodels.data.transformations import Warps
 from bayesmodels.decision import Predictive
 from bayesmodels.errors import BayesModelsWarning, CaseWarning, InputError, listing, silenced
 from bayesmodels.estimators.base import Estimator, columns_of, fitted_model

@@ -18,15 +18,15 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import fdtrc
 
 from bayesmodels import _compat
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.distributions.gaussian.draws import ParameterDraws
-from bayesmodels.distributions.gaussian.maximum_likelihood import why_no_mle
-from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.data.tables import LabelledRows
 from bayesmodels.errors import DataWarning, UnavailableError, warn
+from bayesmodels.gaussian.covariance_shapes import SHAPES
+from bayesmodels.gaussian.draws import ParameterDraws
+from bayesmodels.gaussian.mle import why_no_mle
+from bayesmodels.inference.gaussian_fit import GaussianFit
 from bayesmodels.numerics.arrays import Array, Variables
 from bayesmodels.numerics.matrices import DENSE
-from bayesmodels.reporting.separation import squared_distances
+from bayesmodels.reporting.distances import squared_distances
 
 _DIMS = {
     "correlation": ("variate",),

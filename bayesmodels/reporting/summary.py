@@ -1,26 +1,29 @@
-"""The parameters of a fit: point estimates beside ArviZ's summary of the posterior."""
+"""The summary of a fit: its parameters in a table, and what `print` says."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv, chdtri, logit, polygamma, stdtrit
 
 from bayesmodels import _compat
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.covariates import regressor_names
-from bayesmodels.data.level_counts import column_totals
-from bayesmodels.distributions.gaussian.base import Gaussians
-from bayesmodels.distributions.gaussian.draws import Draws
-from bayesmodels.engines.convergence import by_chain, diagnose, mixing, where_varying
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.training import Training, parameter_vector
+from bayesmodels.data.mixed_design import regressor_names
+from bayesmodels.data.sufficient_stats import column_totals, group_sums
+from bayesmodels.distributions.calibration import Calibration
+from bayesmodels.errors import CalibrationWarning, listing, warn
+from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.gaussian.conjugate_prior import ClosedForm
+from bayesmodels.gaussian.draws import Draws
+from bayesmodels.gaussian.likelihood import Likelihood, Regression
+from bayesmodels.gaussian.predictive_density import Conjugate
+from bayesmodels.inference.convergence import by_chain, diagnose, mixing, where_varying
+from bayesmodels.inference.gaussian_fit import GaussianFit, Training, parameter_vector
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.reporting.classical import (
-    Spread,
-    binomial_interval,
-    classical_intervals,
-    prior_share,
-    regression_intervals,
-    warn_if_inflated,
-)
+from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.stacking.stack_fit import StackFit
 
 COLUMNS = (
     "mle", "unbiased", "mean", "sd", "hdi_low", "hdi_high", "mcse_mean", "ess_bulk", "ess_tail",
@@ -207,3 +210,217 @@ def _blank_missing_moments(table: pd.DataFrame, posterior: Gaussians) -> None:
     moments = np.concatenate([np.full(len(posterior.means), np.inf), dof, dof / 2])
     table.loc[moments <= 1, "mean"] = np.nan
     table.loc[moments <= 2, ["sd", "mcse_mean"]] = np.nan
+
+
+# --------------------------------------------------------------------------------------------------
+# What a class's own rows say with no prior, and how far the posterior goes beyond that.
+
+
+class OwnRows(NamedTuple):
+    """Counts (K, 1), means (K, D), and unbiased variances (G, D) with their dof (G, 1).
+
+    A variance that the model shares, between classes or features, owns the rows of them all.
+    """
+
+    size: Array
+    mean: Array
+    variance: Array
+    dof: Array
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> Self:
+        """Summarise the likelihood's complete rows. A variance with no spread behind it is NaN."""
+        statistics = likelihood.statistics
+        family = likelihood.family
+        squares = family.shape.pool(group_sums(statistics.squares, family.shared))
+        dof = group_sums(statistics.count - 1, family.shared)[:, None]
+        dof = dof * family.shape.replicates(squares.shape[1])
+        variance = np.where((squares > 0) & (dof > 0), squares, np.nan) / np.where(dof > 0, dof, 1)
+        return cls(statistics.count[:, None], statistics.mean, variance, dof)
+
+    @classmethod
+    def adjusted(cls, regression: Regression) -> Self:
+        """Summarise an analysis of covariance. A mean's `size` is the rows that it is worth."""
+        slopes = regression.slopes()
+        dof = regression.dof[:, None] - len(regression.centre)
+        variance = np.maximum(regression.squares - (slopes * regression.zx).sum(axis=1), 0) / dof
+        size = 1 / regression.covariance_of_means.diagonal()[:, None]
+        return cls(size, regression.adjusted_means(slopes), variance, dof)
+
+
+def classical_intervals(likelihood: Likelihood, prob: float) -> tuple[Array, Array]:
+    """Return the ends of the exact confidence intervals of the weights, means and variances.
+
+    weight:   the `binomial_interval`
+    mean:     m +- t(dof) s / sqrt(n)
+    variance: dof s^2 / chi-squared(dof)
+    """
+    return _intervals(likelihood, OwnRows.of(likelihood), prob)
+
+
+def regression_intervals(likelihood: Likelihood, prob: float) -> tuple[Array, Array]:
+    """Return the `classical_intervals` of an analysis of covariance, and then the slopes'.
+
+    A slope has the variance s^2 (Z'Z)^-1.
+    """
+    regression = likelihood.regression
+    assert regression is not None
+    own = OwnRows.adjusted(regression)
+    unit = DENSE.diagonal(DENSE.sandwich(regression.whitener.T, np.linalg.inv(regression.zz)))
+    reach = unit[..., None] ** 0.5 * (stdtrit(own.dof, (1 + prob) / 2) * own.variance**0.5)[:, None]
+    every = (len(own.size), *reach.shape[1:])
+    low, high = _intervals(likelihood, own, prob)
+    slopes = np.broadcast_to(regression.in_user_units(regression.slopes()), every)
+    return np.append(low, slopes - reach), np.append(high, slopes + reach)
+
+
+def _intervals(likelihood: Likelihood, own: OwnRows, prob: float) -> tuple[Array, Array]:
+    count = likelihood.statistics.count
+    tail = (1 - prob) / 2
+    weights = list(binomial_interval(count, count.sum(), prob))
+    if likelihood.fixed_weights is not None:
+        weights = [np.full(len(count), np.nan)] * 2
+    reach = stdtrit(own.dof, 1 - tail) * np.sqrt(own.variance / own.size)
+    variances = [own.dof * own.variance / chdtri(own.dof, level) for level in (tail, 1 - tail)]
+    return (
+        _column(weights[0], own.mean - reach, variances[0]),
+        _column(weights[1], own.mean + reach, variances[1]),
+    )
+
+
+def binomial_interval(hits: Array, trials: Array, prob: float) -> tuple[Array, Array]:
+    """Return Clopper and Pearson's interval for a share."""
+    misses = np.maximum(trials - hits, 0)
+    tail = (1 - prob) / 2
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0)
+    return low, np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1)
+
+
+class Spread(NamedTuple):
+    """Posterior variances of logit(weight), (K,); of mu over its sd, and log(variance), (K, D)."""
+
+    weight: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def exact(cls, posterior: Conjugate, concentration: Array) -> Self:
+        """Use the closed forms: the log of a gamma variable has the variance trigamma(shape)."""
+        mean = np.broadcast_to(1 / posterior.kappa[:, None], posterior.means.shape)
+        return cls(_logit_variance(concentration), mean, polygamma(1, posterior.dof[:, None] / 2))
+
+    @classmethod
+    def sampled(cls, draws: Draws) -> Self:
+        """Use a sampler's draws."""
+        weight, parameters, _ = draws
+        variance = parameters.matrices.diagonal(parameters.covariance)
+        mean = ((parameters.mean - parameters.means) ** 2 / variance).mean(axis=0)
+        with np.errstate(invalid="ignore"):  # a fixed weight may be 0 or 1
+            return cls(logit(weight).var(axis=0), mean, np.log(variance).var(axis=0))
+
+
+def prior_share(likelihood: Likelihood, posterior: Spread) -> Array:
+    """Return 1 - (the precision that a parameter's own rows give) / (its posterior precision).
+
+    For a conjugate prior that is close to the prior's share of the rows, real and imagined.
+    """
+    own = OwnRows.of(likelihood)
+    weight = 1 - posterior.weight / _logit_variance(own.size[:, 0])
+    if likelihood.fixed_weights is not None:
+        weight = np.full(len(weight), np.nan)
+    variance = 1 - posterior.variance / polygamma(1, own.dof / 2)
+    return np.maximum(_column(weight, 1 - posterior.mean * own.size, variance), 0)
+
+
+def _logit_variance(concentration: Array) -> Array:
+    """Return that of each weight of a Dirichlet. A lone class has none."""
+    others = concentration.sum() - concentration
+    return polygamma(1, concentration) + polygamma(1, np.where(others > 0, others, np.nan))
+
+
+def _column(weight: Array, mean: Array, variance: Array) -> Array:
+    return np.concatenate([weight, mean, np.broadcast_to(variance, mean.shape)], axis=None)
+
+
+def inflation(model: ClosedForm) -> float | None:
+    """Return the reference prior's factor (n - 1) / (n - D) on a variance, if that is notable."""
+    dof = model.family.without_correlations().posterior(0, 0).dof
+    if (regression := model.likelihood.regression) is not None:  # its stand-ins count subjects
+        dof = regression.dof - len(regression.centre)
+    factor = dof / (dof + 1 - model.family.shape.order(model.likelihood.used.sum()))
+    notable = np.log(factor) ** 2 > polygamma(1, dof / 2)  # by more than a standard error
+    return float(factor.max()) if notable.any() else None
+
+
+def warn_if_inflated(model: ClosedForm) -> None:
+    """Warn that the reference prior widens a full covariance."""
+    if factor := inflation(model):
+        warn(
+            "With so few rows for each feature, ReferencePrior makes the variances of a full "
+            f"covariance up to {factor:.2g} times too large, so their intervals probably "
+            "miss more often than they state. Use prior=None, or covariance='diagonal'.",
+            CalibrationWarning,
+        )
+
+
+# --------------------------------------------------------------------------------------------------
+# What `print` says of a fit.
+
+
+def describe(fit: GaussianFit) -> list[str]:
+    """Return the lines: the model, how it was solved, and any reason to doubt it."""
+    family = fit.family
+    parts = [
+        f"{fit.used.sum()} feature(s)",
+        f"{'shared ' * family.shared}{family.shape.name} covariance",
+        *["Student-t"] * family.student_t,
+    ]
+    if categorical := len(fit.columns.levels):
+        parts[0] = parts[0].replace("feature", "numeric feature")
+        parts = [*(parts if fit.used.any() else []), f"{categorical} categorical feature(s)"]
+    lines = [f"method: {fit.method}", f"engine: {fit.engine}"]
+    if (training := fit.training) is None:
+        lines = ["parameters: given"]
+    elif training.reported_prior is not None:
+        lines.append(f"prior: {training.reported_prior.describe()}")
+    columns = fit.columns
+    if columns.covariates:
+        lines.append(f"covariates: {listing(columns.pick(columns.is_covariate))}")
+    if columns.censored:
+        lines.append(f"censored: {listing(columns.names[at] for at in columns.censored)}")
+    if training and fit.has_subjects:
+        lines.append(f"subjects: {training.likelihood.counts.sum():.0f}")
+    if warps := fit.warps.with_columns(fit.used):
+        scales = np.array(fit.scales)[warps.active]
+        lines.append(f"means and variances are of: {listing(scales)}")
+    if len(fit.classes) > 1:
+        parts.insert(0, f"{len(fit.classes)} classes")
+        lines.append(_calibration(fit.calibration))
+        lines += filter(None, [training.overconfidence() if training else None])
+    return [", ".join(parts), *lines]
+
+
+def describe_stack(fit: StackFit) -> list[str]:
+    """Return the lines: the table, the weight of each kind of model, and the held-out scores."""
+    kinds = {"numeric": fit.used.sum(), "categorical": len(fit.columns.with_levels)}
+    features = " and ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+    by_family = fit.family_weights.sort_values(ascending=False)
+    loss, errors = fit.held_out
+    scores = (
+        f"On the held-out rows that set the weights, the log loss is {loss:.2f} and the error rate "
+        f"{errors:.0%}, which is optimistic."
+    )
+    if np.isnan(loss):
+        scores = "No row could be held out, so the models count equally."
+    if np.isnan(loss) and fit.columns.censored:
+        scores = "With bounds in the training rows, use compare for a held-out score."
+    weights = [f"{weight:4.0%} {name}" for name, weight in by_family.items()]
+    return [f"{len(fit.classes)} classes, {features} feature(s)", *weights, scores]
+
+
+def _calibration(calibration: Calibration) -> str:
+    if not calibration.reshapes:
+        return f"temperature: {calibration.temperature:.3g}"
+    names = ("temperature", "pooling", "shrinkage", "tail")
+    parts = (f"{name} {getattr(calibration, name):.2f}" for name in names)
+    return f"calibration: {', '.join(parts)}"

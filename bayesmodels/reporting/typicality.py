@@ -7,14 +7,13 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from bayesmodels.conjugate.distances import DistanceCalibration
-from bayesmodels.data.tables import Table
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.tables import LabelledRows, Table
 from bayesmodels.decision.results import labelled
-from bayesmodels.distributions.bayes import BayesTheorem
-from bayesmodels.distributions.gaussian.base import Gaussians
-from bayesmodels.engines.fit import GaussianFit
+from bayesmodels.distributions.bayes_theorem import BayesTheorem
 from bayesmodels.errors import CalibrationWarning, warn
+from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.gaussian.leave_one_out import DistanceCalibration
+from bayesmodels.inference.gaussian_fit import GaussianFit
 from bayesmodels.numerics.arrays import Array
 
 FLAGGED = 0.01

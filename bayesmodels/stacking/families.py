@@ -1,25 +1,35 @@
-"""The families of the stack. Each has a grid of candidates, which it can score and can build."""
+"""The families of models in the stack, and the rows as they see them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
-from bayesmodels.conjugate.closed_form import ConjugateFamily
-from bayesmodels.conjugate.leave_one_out import HeldOut, log_densities
-from bayesmodels.conjugate.shares import held_out_logs, share_prior
-from bayesmodels.data.level_counts import LevelCounts
-from bayesmodels.data.statistics import ClassStatistics
-from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.categorical import DirichletCategorical
-from bayesmodels.distributions.gaussian.conjugate import Conjugate
-from bayesmodels.distributions.gaussian.shapes import SHAPES, Shape
-from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
-from bayesmodels.distributions.product import Product
-from bayesmodels.numerics.arrays import Array, missing_patterns
-from bayesmodels.stacking.design import Design
+from bayesmodels.data.arguments import check_size
+from bayesmodels.data.folds import copies_to_leave_out
+from bayesmodels.data.screening import gaps_by_class
+from bayesmodels.data.sufficient_stats import ClassStatistics, LevelCounts, class_statistics
+from bayesmodels.data.tables import Columns, LabelledRows
+from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
+from bayesmodels.distributions.categorical import DirichletCategorical, held_out_logs, share_prior
+from bayesmodels.distributions.composite import Dummies, Product, with_dummies
+from bayesmodels.gaussian.conjugate_prior import ConjugateFamily
+from bayesmodels.gaussian.covariance_shapes import SHAPES, Shape
+from bayesmodels.gaussian.leave_one_out import HeldOut, log_densities
+from bayesmodels.gaussian.predictive_density import Conjugate
+from bayesmodels.nonparametric.base import standardised
+from bayesmodels.numerics.arrays import Array, missing_patterns, t_normaliser
+
+_UNEVEN_GAPS = 0.01  # the p-value below which the classes differ in their share of gaps
+_MOST_PARTS = 16  # into which tied rows are split, so that their gaps can differ
+_RAREST_DUMMY = 0.02  # a rarer level has too few rows to relate to other features
+
+# Heavy tails keep the nearest row from deciding alone where there are many features, and this many
+# degrees of freedom still leave a kernel a finite variance to stand for its width.
+_DOF = 4
 
 # From each class on its own to one covariance for all.
 _POOLINGS = np.array([0, 0.1, 0.3, 0.6, 1])
@@ -28,6 +38,287 @@ _STRENGTHS = np.array([0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000])
 # In standard deviations: from following single rows to smoothing over a whole class.
 _BANDWIDTHS = np.array([0.25, 0.5, 1, 2])
 _MOST_WHOLE_MATRIX = 300  # columns, beyond which a matrix for each fold and pattern of gaps is slow
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Warped `rows` of the D modelled `columns`, and the same as E complete numeric columns.
+
+    Those `filled` columns are the ones of `Dummies`. A gap holds its column's overall mean, since
+    its class's mean would leak the label into leave-one-out; but see `with_uneven_gaps_drawn`.
+    """
+
+    rows: LabelledRows
+    filled: Array
+    columns: Columns
+    n_classes: int
+    sources: Array
+    levels: Array
+    spread: Array  # each filled column's overall variance among all the training rows
+
+    @classmethod
+    def of(cls, rows: LabelledRows, columns: Columns, n_classes: int) -> Self:
+        """Lay out rows in which every column has some value."""
+        counts = np.split(
+            LevelCounts.of(rows, columns, n_classes).counts.sum(0), columns.sizes.cumsum()
+        )
+        by_column = dict(zip(columns.levels, counts, strict=False))
+        marked = [
+            _marked(by_column[at]) if at in by_column else [np.nan] for at in range(len(columns))
+        ]
+        sources = np.arange(len(columns)).repeat([len(own) for own in marked])
+        levels = np.concatenate(marked)
+        check_size(3 * len(rows) * len(sources), "The stack's columns", "Use fewer rows or levels.")
+        values = with_dummies(rows.values, sources, levels)
+        present = rows.frequencies @ ~np.isnan(values)
+        filled = np.where(
+            np.isnan(values), rows.frequencies @ np.nan_to_num(values) / present, values
+        )
+        statistics = class_statistics(replace(rows, values=filled), n_classes, correlated=False)
+        return cls(rows, filled, columns, n_classes, sources, levels, statistics.overall_variance)
+
+    def with_uneven_gaps_drawn(self, *, split_ties: bool) -> Self:
+        """Fill from a column's own values wherever the classes differ in their share of gaps.
+
+        Filled with the mean, the gappy class would be a tight cluster, and any recorded value would
+        count against it. The values are quantiles of the whole column, in a shuffled order.
+        """
+        rows = self.rows
+        uneven = gaps_by_class(rows.values, rows.codes, rows.frequencies)[1] < _UNEVEN_GAPS
+        if not uneven.any():
+            return self
+        design = self._with_ties_split(uneven) if split_ties else self
+        rows = design.rows
+        keys = design.keys()
+        values = rows.values.copy()
+        # The columns and the rows take their turns by keys, which no unit or order changes.
+        turns = np.argsort(keys @ np.isnan(values) + self._column_keys(), kind="stable")
+        for turn, at in enumerate(turns[uneven[turns]]):
+            gaps = np.flatnonzero(np.isnan(values[:, at]))
+            gaps = gaps[np.argsort(keys[gaps], kind="stable")]
+            shuffled = pd.Series(np.random.default_rng(turn).random(len(gaps)))
+            by_class = shuffled.groupby(rows.codes[gaps])
+            levels = (by_class.rank() - 0.5) / by_class.transform("size")
+            seen = rows.take(~np.isnan(values[:, at]))
+            values[gaps, at] = np.quantile(
+                seen.values[:, at], levels, weights=seen.frequencies, method="inverted_cdf"
+            )
+        drawn = with_dummies(values, self.sources, self.levels)
+        return replace(design, filled=np.where(np.isnan(drawn), design.filled, drawn))
+
+    def _with_ties_split(self, columns: Array) -> Self:
+        """Part the rows that were merged only because they are coarse, if they lack a column."""
+        rows = self.rows
+        parts = np.minimum(rows.frequencies // np.maximum(self.copies(), 1), _MOST_PARTS).astype(
+            int
+        )
+        parts = np.where(np.isnan(rows.values[:, columns]).any(axis=1), np.maximum(parts, 1), 1)
+        each = np.arange(len(rows)).repeat(parts)
+        split = replace(rows, weights=rows.frequencies / parts).take(each)
+        return replace(self, rows=split, filled=self.filled[each])
+
+    def copies(self) -> Array:
+        """Return how many copies of each row must be held out together, (n,)."""
+        filled = replace(self.rows, values=self.filled)
+        return copies_to_leave_out(filled, self.statistics.count, self.statistics.variances)
+
+    def _column_keys(self) -> Array:
+        """Return a number for each column, (D,), that ignores units and the order of the rows."""
+        return np.bincount(self.sources, self.keys() @ self._squared_scores)
+
+    def reweighted(self, weights: Array) -> Self:
+        """Return the same rows with other frequencies, less those that have none."""
+        kept = weights > 0
+        rows = replace(self.rows, weights=weights).take(kept)
+        return replace(self, rows=rows, filled=self.filled[kept])
+
+    @property
+    def numeric(self) -> Array:
+        """A mask of the filled columns that are not dummies."""
+        return np.isnan(self.levels)
+
+    @cached_property
+    def statistics(self) -> ClassStatistics:
+        """The statistics of the filled columns."""
+        return class_statistics(
+            replace(self.rows, values=self.filled), self.n_classes, correlated=True
+        )
+
+    @cached_property
+    def variances(self) -> Array:
+        """The unit in which each filled column's differences are measured, (E,).
+
+        A numeric column has its within-class variance, with one row of its overall one. For a
+        category, any change of level counts as two standard deviations, however rare the level.
+        """
+        statistics = self.statistics
+        rows = np.maximum(statistics.count - 1, 0).sum() + 1
+        within = (statistics.squares.sum(axis=0) + self.spread) / rows
+        several = np.bincount(self.sources)[self.sources] > 1  # then a change moves two dummies
+        return np.where(self.numeric, within, np.where(several, 1 / 2, 1 / 4))
+
+    def relevance(self, exponent: float) -> Array:
+        """Return each filled column's weight, of mean 1, from its bearing on the class.
+
+        That bearing is 1, plus the excess of its between-class chi-squared over chance.
+        """
+        statistics = self.statistics
+        between = statistics.count @ (statistics.mean - statistics.overall_mean) ** 2
+        within = (statistics.squares.sum(axis=0) + self.spread) / max(
+            statistics.count.sum() - self.n_classes + 1, 1
+        )
+        chi_squared = between / np.where(within > 0, within, np.inf)
+        weights = (1 + np.maximum(chi_squared - (self.n_classes - 1), 0)) ** exponent
+        return weights / weights.mean()
+
+    def keys(self) -> Array:
+        """Return a number for each row, (N,), that ignores units and the order of the columns."""
+        return self._squared_scores.sum(axis=1)
+
+    @property
+    def _squared_scores(self) -> Array:
+        centre = self.rows.frequencies @ self.filled / self.rows.frequencies.sum()
+        sd = np.sqrt(np.where(self.spread > 0, self.spread, np.inf))
+        return ((self.filled - centre) / sd) ** 2
+
+    def of_features(self, densities: Distribution) -> Distribution:
+        """Return densities of the filled columns as ones of the features."""
+        return densities if self.numeric.all() else Dummies(densities, self.sources, self.levels)
+
+
+def _marked(counts: Array) -> Array:
+    """Return the levels that get a dummy column: the common ones, or the first of only two."""
+    if len(counts) <= 2:
+        return np.zeros(1)
+    common = counts >= min(_RAREST_DUMMY * counts.sum(), counts.max())
+    return np.flatnonzero(common).astype(np.float64)
+
+
+# --------------------------------------------------------------------------------------------------
+# A Student-t kernel on every row, with one scale matrix for all classes.
+
+
+class _Bootstrap(NamedTuple):
+    """The random numbers of S draws of the rows' weights."""
+
+    gammas: Array  # (M, S)
+    added: Array  # (S,), to the gamma of the row that a new member comes from
+    pick: Array  # (S,), uniform, which chooses that row
+    log_weights: Array  # (2, K, S)
+
+
+@dataclass(frozen=True, eq=False)
+class StudentKernels(Distribution):
+    """p(x | k) = sum over a class's rows of w[m] t(x | points[m], scale), w ~ Dirichlet(counts).
+
+    `points` (M, D) and `counts` (M,) are in the order of the classes, which have `sizes` (K,) rows.
+    """
+
+    shape: Shape
+    points: Array
+    counts: Array
+    sizes: Array
+    scale: Array
+
+    traits = Traits(has_draws=True, conditions_draws=True, fewest_cases=64)
+
+    @property
+    def working_values(self) -> int:
+        return len(self.points)
+
+    def marginal(self, features: Array) -> Self:
+        scale = self.shape.matrices.restrict(self.scale, features)
+        return replace(self, points=self.points[:, features], scale=scale)
+
+    def log_density(self, cases: Array) -> Array:
+        return self.at_bandwidths(cases, np.ones(1))[0]
+
+    def at_bandwidths(self, cases: Array, bandwidths: Array) -> Array:
+        """Return `log_density`, (B, K, n), with the scale times each bandwidth squared."""
+        distances = self._distances(cases)
+        totals = np.add.reduceat(self.counts, self._starts)
+        found = []
+        for bandwidth in bandwidths:
+            heights, peaks = self._heights(distances, bandwidth)
+            sums = np.add.reduceat(heights * self.counts, self._starts, axis=1)
+            found.append((peaks + np.log(sums / totals)).T)
+        return np.array(found)
+
+    def noise(self, plan: DrawPlan) -> _Bootstrap:
+        rng = plan.rng
+        gammas = rng.standard_gamma(self.counts[:, None], (len(self.counts), plan.n_draws))
+        extra = rng.standard_exponential(plan.n_draws), rng.random(plan.n_draws)
+        gammas = np.maximum(gammas, 1e-100)  # a small count's can underflow
+        return _Bootstrap(gammas, *extra, plan.weights.log_ratios(plan.n_draws, rng))
+
+    def log_joint_draws(
+        self, cases: Array, noise: _Bootstrap, offset: Array, joined: Array | None
+    ) -> Array:
+        heights, peaks = self._heights(self._distances(cases), 1.0)
+        logs = np.empty((*offset.shape, len(noise.pick)))
+        for k, start in enumerate(self._starts):
+            rows = slice(start, start + self.sizes[k])
+            total = heights[:, rows] @ noise.gammas[rows]
+            own = np.zeros(total.shape, dtype=bool) if joined is None else joined == k
+            if own.any():
+                parents = _parent_heights(heights[:, rows], self.counts[rows], noise.pick)
+                total += own * noise.added * parents
+            logs[k] = np.log(total / (noise.gammas[rows].sum(axis=0) + own * noise.added))
+            logs[k] += np.where(own, *noise.log_weights[::-1, k])
+        return logs + (peaks.T + offset)[:, :, None]
+
+    def _heights(self, distances: Array, bandwidth: float) -> tuple[Array, Array]:
+        """Return each kernel's height over its class's peak, (n, M), and the log peaks, (n, K)."""
+        size = self.points.shape[1]
+        width = _DOF * bandwidth**2
+        logs = np.log(distances + width)
+        nearest = np.minimum.reduceat(logs, self._starts, axis=1)
+        logs -= nearest.repeat(self.sizes, axis=1)
+        logs *= -(_DOF + size) / 2
+        constant = t_normaliser(_DOF, size) + (_DOF * np.log(width) - self._log_det) / 2
+        return np.exp(logs, out=logs), constant - (_DOF + size) / 2 * nearest
+
+    def _distances(self, cases: Array) -> Array:
+        """Return squared Mahalanobis distances, (n, M), from centred and whitened coordinates."""
+        white = self._whiten(cases)
+        squares = np.vecdot(white, white)[:, None] + np.vecdot(self._white, self._white)
+        return np.maximum(squares - 2 * white @ self._white.T, 0)
+
+    def _whiten(self, values: Array) -> Array:
+        scaled = standardised(values, self.points[0], self._sd)
+        return self.shape.matrices.apply(self._whitener, scaled.T).T
+
+    @cached_property
+    def _white(self) -> Array:
+        return self._whiten(self.points)
+
+    @cached_property
+    def _sd(self) -> Array:
+        return np.sqrt(self.shape.matrices.diagonal(self.scale))
+
+    @cached_property
+    def _whitener(self) -> Array:
+        matrices = self.shape.matrices
+        return matrices.inverse(matrices.root(self.scale / matrices.outer(self._sd)))
+
+    @cached_property
+    def _log_det(self) -> Array:
+        return self.shape.matrices.log_det(self._whitener) + 2 * np.log(self._sd).sum()
+
+    @cached_property
+    def _starts(self) -> Array:
+        return self.sizes.cumsum() - self.sizes
+
+
+def _parent_heights(heights: Array, counts: Array, uniform: Array) -> Array:
+    """Draw the row that each case came from, for each draw, and return its height, (n, S)."""
+    reached = (heights * counts).cumsum(axis=1)
+    parents = [np.searchsorted(own[:-1], uniform * own[-1]) for own in reached]
+    return np.take_along_axis(heights, np.array(parents), axis=1)
+
+
+# --------------------------------------------------------------------------------------------------
+# The families of the stack. Each has a grid of candidates, which it can score and can build.
 
 
 class Candidates(ABC):

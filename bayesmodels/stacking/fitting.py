@@ -7,29 +7,32 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.arguments import check_size
-from bayesmodels.data.copies import distinct_rows
-from bayesmodels.data.fingerprint import Fingerprint
+from bayesmodels.data.folds import distinct_rows
+from bayesmodels.data.hashing import Fingerprint, bounded_sample, typical_gaps
+from bayesmodels.data.imputation import mean_filled, representative_rows
 from bayesmodels.data.labels import read_class_prior
-from bayesmodels.data.profiles import rounded_range
-from bayesmodels.data.sample import bounded_sample, typical_gaps
-from bayesmodels.data.stand_ins import mean_filled, representative_rows
-from bayesmodels.data.statistics import checked_statistics
-from bayesmodels.data.training import LabelledRows, TrainingSet
-from bayesmodels.data.usable import fill_idle_columns, used_columns
-from bayesmodels.data.warps import Warps, choose_warps
-from bayesmodels.distributions.class_weights import DirichletWeights, FixedWeights
-from bayesmodels.distributions.gaussian.likelihood import Family
-from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.distributions.stack import Stack
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.study.stand_ins import completed, study_likelihood
+from bayesmodels.data.reading import fill_idle_columns, used_columns
+from bayesmodels.data.screening import rounded_range
+from bayesmodels.data.sufficient_stats import checked_statistics
+from bayesmodels.data.tables import LabelledRows, TrainingSet
+from bayesmodels.data.transformations import Warps, choose_warps
+from bayesmodels.distributions.base import DirichletWeights, FixedWeights
 from bayesmodels.errors import InputError
+from bayesmodels.gaussian.covariance_shapes import SHAPES
+from bayesmodels.gaussian.likelihood import Family
+from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.mixed_gibbs import completed, study_likelihood
 from bayesmodels.numerics.arrays import EPSILON, Array, has_nan
-from bayesmodels.stacking.design import Design
-from bayesmodels.stacking.families import FAMILIES, Independent
-from bayesmodels.stacking.fit import StackFit
-from bayesmodels.stacking.validation import MOST_ROWS, Validation, subject_weights
-from bayesmodels.stacking.weights import Average, powers_for, stacking_weights
+from bayesmodels.stacking.families import FAMILIES, Design, Independent
+from bayesmodels.stacking.stack_fit import Stack, StackFit
+from bayesmodels.stacking.weights import (
+    MOST_ROWS,
+    Average,
+    Validation,
+    powers_for,
+    stacking_weights,
+    subject_weights,
+)
 
 _WORKING_CANDIDATES = 200  # held-out tables of classes by rows that are held at once
 

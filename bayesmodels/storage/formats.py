@@ -11,44 +11,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesmodels.conjugate.closed_form import ConjugateFamily
-from bayesmodels.conjugate.distances import DistanceCalibration
-from bayesmodels.conjugate.hierarchical import HierarchicalPosterior, Hierarchy
-from bayesmodels.conjugate.overconfidence import Tempering
-from bayesmodels.data.fingerprint import Fingerprint
-from bayesmodels.data.level_counts import LevelCounts
-from bayesmodels.data.statistics import FactoredScatters, Scatters
+from bayesmodels.data.hashing import Fingerprint
+from bayesmodels.data.sufficient_stats import FactoredScatters, LevelCounts, Scatters, Tally
 from bayesmodels.data.tables import Columns
-from bayesmodels.data.tally import Tally
-from bayesmodels.data.warps import Warps
-from bayesmodels.decision.guarantee import Bound
+from bayesmodels.data.transformations import Warps
 from bayesmodels.decision.loss import Loss, fixed_cells, from_cells
+from bayesmodels.decision.operating import Bound
+from bayesmodels.deployment.policy import Policy
+from bayesmodels.distributions.base import DirichletWeights, FixedWeights, SampledWeights
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
-from bayesmodels.distributions.class_weights import DirichletWeights, FixedWeights, SampledWeights
+from bayesmodels.distributions.composite import Dummies, OtherDensity, PerClass, Product, Warped
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.distributions.gaussian.conjugate import NormalInverseWishart
-from bayesmodels.distributions.gaussian.conjugate_mixture import ConjugateMixture
-from bayesmodels.distributions.gaussian.draws import ParameterDraws
-from bayesmodels.distributions.gaussian.likelihood import Family, Likelihood
-from bayesmodels.distributions.gaussian.plug_in import PlugIn
-from bayesmodels.distributions.gaussian.regression import Regression
-from bayesmodels.distributions.gaussian.shapes import Diagonal, Full, Spherical
-from bayesmodels.distributions.gaussian.study import Effects
-from bayesmodels.distributions.gaussian.wide import WideConjugate
-from bayesmodels.distributions.nonparametric.histogram import Histogram
-from bayesmodels.distributions.nonparametric.kernels import Box, Epanechnikov, Gaussian
-from bayesmodels.distributions.nonparametric.mixture import GaussianMixture
-from bayesmodels.distributions.nonparametric.neighbours import Neighbours
-from bayesmodels.distributions.nonparametric.parzen import KernelEstimate
-from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
-from bayesmodels.distributions.per_class import OtherDensity, PerClass
-from bayesmodels.distributions.product import Product
-from bayesmodels.distributions.stack import Stack
-from bayesmodels.distributions.transformed import Dummies, Warped
-from bayesmodels.engines.base import Solution, Trace
-from bayesmodels.engines.fit import GaussianFit
-from bayesmodels.engines.training import Training
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.densities import (
     HistogramDensity,
@@ -61,13 +35,32 @@ from bayesmodels.estimators.fisher import FisherDiscriminant
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.estimators.gaussian_density import GaussianDensity
 from bayesmodels.estimators.stacked import StackedClassifier
-from bayesmodels.evaluation.policy import Policy
-from bayesmodels.priors.base import Prior
-from bayesmodels.priors.conjugate import ConjugatePrior, ReferencePrior
-from bayesmodels.priors.custom import CustomPrior
-from bayesmodels.priors.hierarchical import HierarchicalPrior, RetiredPrior
-from bayesmodels.priors.lkj import LKJPrior
-from bayesmodels.stacking.fit import StackFit
+from bayesmodels.gaussian.base import PlugIn
+from bayesmodels.gaussian.conjugate_prior import ConjugateFamily, ConjugateMixture
+from bayesmodels.gaussian.covariance_shapes import Diagonal, Full, Spherical
+from bayesmodels.gaussian.default_prior import HierarchicalPosterior, Hierarchy
+from bayesmodels.gaussian.draws import ParameterDraws
+from bayesmodels.gaussian.leave_one_out import DistanceCalibration, Tempering
+from bayesmodels.gaussian.likelihood import Family, Likelihood, Regression
+from bayesmodels.gaussian.mixed_model import Effects
+from bayesmodels.gaussian.predictive_density import NormalInverseWishart, WideConjugate
+from bayesmodels.inference.engine import Solution, Trace
+from bayesmodels.inference.gaussian_fit import GaussianFit, Training
+from bayesmodels.nonparametric.histogram import Histogram
+from bayesmodels.nonparametric.kernels import Box, Epanechnikov, Gaussian, KernelEstimate
+from bayesmodels.nonparametric.mixture import GaussianMixture
+from bayesmodels.nonparametric.neighbours import Neighbours
+from bayesmodels.priors import (
+    ConjugatePrior,
+    CustomPrior,
+    HierarchicalPrior,
+    LKJPrior,
+    Prior,
+    ReferencePrior,
+    RetiredPrior,
+)
+from bayesmodels.stacking.families import StudentKernels
+from bayesmodels.stacking.stack_fit import Stack, StackFit
 
 Tree: TypeAlias = dict[str, Any]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from support import make
 
-from bayesmodels.data.sample import bounded_sample, weighted_to
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.hashing import bounded_sample, weighted_to
+from bayesmodels.data.tables import LabelledRows
 
 
 def test_the_bounded_sample_keeps_rare_classes_and_ignores_row_order():

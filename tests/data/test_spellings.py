@@ -9,8 +9,8 @@ from sklearn.base import clone
 from support import every_classifier, gaussian, plain
 
 import bayesmodels as bm
+from bayesmodels.data.labels import positions
 from bayesmodels.data.reading import read_subjects
-from bayesmodels.data.spellings import positions
 
 X, y = plain()
 LABELS = np.array(["bénin", "malin"], dtype=object)[y]

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesmodels as bm
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.numerics.blocks import map_blocks
+from bayesmodels.numerics.arrays import map_blocks
 
 X, y = make((2000, 1500), 3)
 FRAME = pd.DataFrame(X, columns=[*"abc"], index=np.arange(3500) * 2)

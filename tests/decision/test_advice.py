@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from support import TRIAGE, gaussian, make, mixed, textbook
 
 import bayesmodels as bm
-from bayesmodels.decision import reasons
+from bayesmodels.decision import features
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
 
@@ -71,7 +71,7 @@ def test_sampled_contributions_add_up_and_state_their_error(monkeypatch):
     rows, labels = make((40, 40), 9)
     clf = gaussian().fit(rows, labels)
     exact = clf.reasons(rows[::4])
-    monkeypatch.setitem(reasons._MOST_ENUMERATED, True, 3)
+    monkeypatch.setitem(features._MOST_ENUMERATED, True, 3)
     sampled = clf.reasons(rows[::4])
     np.testing.assert_allclose(sampled["log_odds"], exact["log_odds"])
     errors = ((sampled["contribution"] - exact["contribution"]) / sampled["mcse"]).to_numpy()

@@ -25,7 +25,7 @@ from support import (
 )
 
 import bayesmodels as bm
-from bayesmodels.numerics import blocks
+from bayesmodels.numerics import arrays
 
 
 def test_the_worked_example():
@@ -254,8 +254,8 @@ def test_a_result_depends_on_neither_batch_nor_block(covariance, shared, monkeyp
         singly = np.vstack([results(fit, row[None]) for row in cases[:6]])
         np.testing.assert_allclose(singly, together[:6], rtol=1e-9, atol=1e-12)
         with monkeypatch.context() as patch:
-            patch.setattr(blocks, "_BLOCK_VALUES", 1)
-            patch.setattr(blocks, "_MOST_BLOCK_VALUES", 1)
+            patch.setattr(arrays, "_BLOCK_VALUES", 1)
+            patch.setattr(arrays, "_MOST_BLOCK_VALUES", 1)
             np.testing.assert_allclose(results(fit, cases), together, rtol=1e-9, atol=1e-12)
 
 

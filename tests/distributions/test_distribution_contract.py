@@ -12,14 +12,14 @@ from support import SHAPES, draws_dataset, flat_draws, gaussian, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.distributions.base import Distribution, DrawPlan
-from bayesmodels.distributions.bayes import allocate
+from bayesmodels.distributions.bayes_theorem import allocate
 from bayesmodels.distributions.calibration import Pooled, Replaced
 from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.distributions.gaussian.conjugate_mixture import ConjugateMixture
-from bayesmodels.distributions.gaussian.shapes import Full
-from bayesmodels.distributions.gaussian.wide import WideConjugate
-from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
 from bayesmodels.estimators.base import fitted_model
+from bayesmodels.gaussian.conjugate_prior import ConjugateMixture
+from bayesmodels.gaussian.covariance_shapes import Full
+from bayesmodels.gaussian.predictive_density import WideConjugate
+from bayesmodels.stacking.families import StudentKernels
 from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.records import decode, encode
 

@@ -9,9 +9,8 @@ from sklearn.base import BaseEstimator
 from support import TRIAGE, allow_blank_cases, gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.distributions.base import DrawPlan
-from bayesmodels.distributions.class_weights import FixedWeights
-from bayesmodels.distributions.per_class import PerClass
+from bayesmodels.distributions.base import DrawPlan, FixedWeights
+from bayesmodels.distributions.composite import PerClass
 from bayesmodels.estimators.base import fitted_model
 
 X, y = make((9, 14))

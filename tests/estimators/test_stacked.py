@@ -17,13 +17,10 @@ from support import TRIAGE, allow_telling_gaps, gaussian, make, mixed
 import bayesmodels as bm
 from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.reading import read_training
-from bayesmodels.distributions.gaussian.shapes import SHAPES
-from bayesmodels.distributions.nonparametric.student_kernels import StudentKernels
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.stacking import validation
-from bayesmodels.stacking.design import Design
-from bayesmodels.stacking.families import FAMILIES
-from bayesmodels.stacking.weights import stacking_weights
+from bayesmodels.gaussian.covariance_shapes import SHAPES
+from bayesmodels.stacking.families import FAMILIES, Design, StudentKernels
+from bayesmodels.stacking.weights import Validation, stacking_weights
 
 X, y = mixed(90)
 X = X.mask(np.random.default_rng(1).random(X.shape) < 0.05)
@@ -65,7 +62,7 @@ def test_stacking_weights_maximise_the_held_out_score():
 def test_a_family_scores_the_members_that_it_builds(kind):
     training = read_training(*mixed(40), None, roles=ColumnRoles())
     design = Design.of(training.rows, training.columns, 2)
-    held = validation.Validation.of(design, None, design.rows.counts(2)).held
+    held = Validation.of(design, None, design.rows.counts(2)).held
     family = kind(design)
     scored = family.log_densities(replace(held, copies=0 * held.copies))
     for candidate in (0, len(scored) - 1):

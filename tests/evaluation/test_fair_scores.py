@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestCentroid
 from support import every_classifier, gaussian, make, plain
 
 import bayesmodels as bm
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.tables import LabelledRows
 from bayesmodels.estimators.base import fitted_model
 
 X, y = plain(60)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesmodels.numerics.truncated import draw_above, moments_above_zero, positive_part
+from bayesmodels.numerics.truncated_normal import draw_above, moments_above_zero, positive_part
 
 
 def test_the_moments_above_zero_are_scipys_and_hold_far_into_the_tail():

@@ -7,7 +7,7 @@ from probes import Probe, row_likelihood, specified
 from support import gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.engines.pymc import engine
+from bayesmodels.inference import nuts
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -50,7 +50,7 @@ def test_a_custom_covariance_is_in_the_users_units(likelihood):
 
     X, y = make((15, 20), 3)
     specification = specified(X, y, prior=bm.CustomPrior(prior), shared=True, likelihood=likelihood)
-    probe = Probe(engine.build(specification))
+    probe = Probe(nuts.build(specification))
     found = [probe.at(flat) for flat in probe.points()]
     gaps = [at["likelihood"] - row_likelihood(X, y, {**at, "cov": [at["cov"]] * 2}) for at in found]
     assert np.ptp(gaps) < 1e-7

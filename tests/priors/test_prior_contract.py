@@ -11,8 +11,8 @@ from sklearn.base import clone
 from support import every_shape_slow_but, gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.data.training import LabelledRows
-from bayesmodels.engines.pymc.engine import build
+from bayesmodels.data.tables import LabelledRows
+from bayesmodels.inference.nuts import build
 from bayesmodels.priors import Prior
 from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.records import decode, encode

@@ -6,12 +6,11 @@ from scipy import stats
 from support import gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.data.statistics import class_statistics
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.sufficient_stats import class_statistics
+from bayesmodels.data.tables import LabelledRows
 from bayesmodels.errors import silenced
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.reporting.ridge import RidgeMetric
-from bayesmodels.reporting.separation import noncentralities, squared_distances
+from bayesmodels.reporting.distances import RidgeMetric, noncentralities, squared_distances
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
 import bayesmodels as bm
 from bayesmodels.data.reading import read_training
-from bayesmodels.engines.fitting import fit_rows
-from bayesmodels.engines.settings import read_settings
 from bayesmodels.estimators.base import fitted_model
+from bayesmodels.inference.fitting import fit_rows
+from bayesmodels.inference.settings import read_settings
 from bayesmodels.storage import netcdf
 from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import FORMAT_VERSION

@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from studies import assert_moments, estimates, regressors, study, subject_log_density
 
 import bayesmodels as bm
-from bayesmodels.data.training import LabelledRows
+from bayesmodels.data.tables import LabelledRows
 from bayesmodels.reporting.checks import _outliers
 
 CASE = study(40, subjects=True)

@@ -1,1 +1,0 @@
-"""What has a closed form: conjugate priors scaled to the data, leave-one-out, and tuning."""

@@ -1,0 +1,1 @@
+"""A model with its costs and limits, as a policy that can be audited and handed over."""

@@ -1,1 +1,0 @@
-"""Class densities that are not one Gaussian, in NumPy. A block of cases is (n, D)."""

@@ -1,1 +1,0 @@
-"""The ways to solve a model: each takes a likelihood and a prior to a result."""

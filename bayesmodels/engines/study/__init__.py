@@ -1,1 +1,0 @@
-"""Models with covariates, subjects or bounds, solved without a compile."""

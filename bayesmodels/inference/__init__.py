@@ -1,0 +1,1 @@
+"""From a likelihood and a prior to a calibrated fit. Start with `fitting.py`."""

@@ -1,0 +1,1 @@
+"""Histogram, kernel, neighbour and mixture densities, and the choice of their smoothing."""
