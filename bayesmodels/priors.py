@@ -386,7 +386,7 @@ def _by_column(name: str, values: Any, columns: Columns) -> Any:
 
 
 # --------------------------------------------------------------------------------------------------
-# The default prior, and what remains of the one that had its name before.
+# The default prior, and `RetiredPrior`, which stands for that of files from release 0.3.
 
 
 class HierarchicalPrior(ClosedFormPrior):

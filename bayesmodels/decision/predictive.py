@@ -14,22 +14,25 @@ import xarray as xr
 from bayesmodels.data.arguments import check_number, check_results_size
 from bayesmodels.data.labels import read_class_prior
 from bayesmodels.data.parsing import index_of
-from bayesmodels.decision import sources
+from bayesmodels.decision import other_models
 from bayesmodels.decision.least_risk import (
     Costs,
     choose,
-    costs_of,
     least_risk,
     read_limits,
-    regrets,
     shadow_prices,
 )
 from bayesmodels.decision.loss import Loss, check_costs_are_of_subjects, check_loss, costs_for
 from bayesmodels.decision.results import labelled
-from bayesmodels.decision.uncertainty import WeightedDraws, average_then_normalise, effective_number
+from bayesmodels.decision.uncertainty import (
+    UncertaintySplit,
+    WeightedDraws,
+    average_then_normalise,
+    effective_number,
+)
 from bayesmodels.distributions.bayes_theorem import BlockDraws, ClassPosterior, DrawGroups
 from bayesmodels.errors import InputError, SamplingWarning, listing, warn
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, Rows, map_blocks, safe_log
+from bayesmodels.numerics.arrays import Array, Rows, map_blocks, safe_log
 
 FEWEST_EFFECTIVE_DRAWS = 20
 _BY_CLASS = ("obs", "label")
@@ -98,8 +101,8 @@ class Predictive:
         sample_dims : sequence of names
             Your names for the dimensions of the draws.
         """
-        dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
-        return cls(*sources.from_log_joint(da, dims, classes))
+        dims = other_models.Dimensions(label_dim, obs_dim, sample_dims)
+        return cls(*other_models.from_log_joint(da, dims, classes))
 
     @classmethod
     def from_probabilities(
@@ -127,8 +130,8 @@ class Predictive:
         sample_dims : sequence of names
             Your names for the dimensions of the draws.
         """
-        dims = sources.Dimensions(label_dim, obs_dim, sample_dims)
-        found = cls(*sources.from_probabilities(p, dims, classes))
+        dims = other_models.Dimensions(label_dim, obs_dim, sample_dims)
+        found = cls(*other_models.from_probabilities(p, dims, classes))
         stated = p.coords.get("class_prior") if isinstance(p, xr.DataArray) else None
         if stated is not None and stated.shape == found.classes.shape:
             return found._with(replace(found._posterior, class_prior=stated.to_numpy()))
@@ -152,7 +155,7 @@ class Predictive:
                 "predict_proba, or wrap this one in scikit-learn's CalibratedClassifierCV."
             )
         table = np.asarray(inner.predict_proba(features))
-        return cls(*sources.from_table(table, inner.classes_, cases))
+        return cls(*other_models.from_table(table, inner.classes_, cases))
 
     @property
     def class_prior(self) -> dict[Any, float] | None:
@@ -278,47 +281,12 @@ class Predictive:
         """
         costs = self._costs(check_loss(loss, self.classes))
         check_results_size(len(self.cases), 3 * len(self.classes))
-        logs = self._averaged[0]
-        probability = np.exp(logs)
-        total = 0.0 - np.vecdot(probability, np.maximum(logs, LOG_NOTHING))
-        best = np.empty(len(total), np.intp)
-        total_loss, avoidable, least = np.empty((3, len(total)))
-
-        def bound_losses(rows: Rows) -> None:
-            own = costs[rows]
-            best[rows] = choose(probability[rows], own).best
-            total_loss[rows] = np.vecdot(probability[rows], costs_of(own, best[rows]))
-            avoidable[rows] = np.vecdot(probability[rows], costs_of(regrets(own), best[rows]))
-            least[rows] = np.vecdot(probability[rows], own.min(axis=-2))
-
-        map_blocks(bound_losses, len(total), width=costs.width)
-        epistemic, regret = np.zeros((2, len(total))) + self._unknown_if_no_draws()
-        agreement = 1 + epistemic
-        effective = np.where(np.isnan(epistemic), 0.0, 1.0)
-
-        def split(rows: Rows, draws: WeightedDraws) -> None:
-            epistemic[rows] = draws.mean_divergence(logs[rows])
-            regret[rows], agreement[rows] = draws.regret_and_agreement(costs[rows], best[rows])
-            effective[rows] = effective_number(draws.weight)
-
+        split = UncertaintySplit(self._averaged[0], costs, self._unknown_if_no_draws())
         if self.n_draws > 1:
-            self._visit_draws(self._posterior.draws_given_cases, split, n_actions=len(costs.fixed))
-            self._warn_if_few(effective)
-        # Monte Carlo error must not carry a part outside its whole.
-        epistemic = np.clip(epistemic, 0, total)
-        regret = np.clip(regret, 0, avoidable)
-        variables = {
-            "total": total,
-            "aleatoric": total - epistemic,
-            "epistemic": epistemic,
-            "total_loss": total_loss,
-            "aleatoric_loss": np.maximum(total_loss - regret, least),
-            "epistemic_loss": regret,
-            "agreement": agreement,
-            "effective_draws": effective,
-        }
+            self._visit_draws(self._posterior.draws_given_cases, split.measure, len(costs.fixed))
+            self._warn_if_few(split.effective_draws)
         self._posterior.warn_if_overconfident()
-        return labelled(variables, self.cases)
+        return labelled(split.parts(), self.cases)
 
     def interval(self, prob: float = 0.94) -> xr.Dataset:
         """Return an equal-tailed credible interval for each class probability.

@@ -1,7 +1,18 @@
 """The split of uncertainty into its aleatoric and epistemic parts, by averages over draws.
 
-`Predictive.uncertainty` calls these for each block of cases, and labels the results.
-Arrays of draws are (K classes, n cases, S draws).
+With p = p(k | x, data), and the mean taken over draws of the parameters:
+
+    total     = H(p)                              the entropy of the class probabilities
+    epistemic = mean of KL(p(k | x, draw) || p)   what knowing the parameters would remove
+    aleatoric = total - epistemic                 the overlap of the classes
+
+The expected loss of a decision splits likewise, with its mean regret as the epistemic part. Arrays
+of draws are (K classes, n cases, S draws).
+
+References
+----------
+Depeweg, Hernández-Lobato, Doshi-Velez and Udluft (2018), "Decomposition of uncertainty in Bayesian
+deep learning for efficient and risk-sensitive learning".
 """
 
 from __future__ import annotations
@@ -11,8 +22,69 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmodels.decision.least_risk import Choice, costs_of, regrets
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, log_normalise, safe_log
+from bayesmodels.decision.least_risk import Choice, Costs, choose, costs_of, regrets
+from bayesmodels.numerics.arrays import (
+    LOG_NOTHING,
+    Array,
+    Rows,
+    log_normalise,
+    map_blocks,
+    safe_log,
+)
+
+
+class UncertaintySplit:
+    """The uncertainty about N cases, which is filled in as the draws of each block are measured.
+
+    Parameters
+    ----------
+    logs : ndarray of shape (N, K)
+        Log p(k | x, data).
+    costs : Costs
+    without_draws : float
+        The epistemic part of a case that gets no draws: 0 if the parameters are known, or else NaN.
+    """
+
+    def __init__(self, logs: Array, costs: Costs, without_draws: float) -> None:
+        self._logs = logs
+        self._costs = costs
+        self._best = np.empty(len(logs), np.intp)
+        self._total_loss, self._avoidable_loss, self._least_loss = np.empty((3, len(logs)))
+        map_blocks(self._decide, len(logs), width=costs.width)
+        self._epistemic, self._regret = np.full((2, len(logs)), without_draws)
+        self._agreement = 1 + self._epistemic
+        self.effective_draws = np.where(np.isnan(self._epistemic), 0.0, 1.0)
+
+    def measure(self, rows: Rows, draws: WeightedDraws) -> None:
+        """Find the epistemic parts of some cases from their draws."""
+        self._epistemic[rows] = draws.mean_divergence(self._logs[rows])
+        found = draws.regret_and_agreement(self._costs[rows], self._best[rows])
+        self._regret[rows], self._agreement[rows] = found
+        self.effective_draws[rows] = effective_number(draws.weight)
+
+    def parts(self) -> dict[str, Array]:
+        """Return each total with its two parts, all (N,)."""
+        total = 0.0 - np.vecdot(np.exp(self._logs), np.maximum(self._logs, LOG_NOTHING))
+        # Monte Carlo error must not carry a part outside its whole.
+        epistemic = np.clip(self._epistemic, 0, total)
+        regret = np.clip(self._regret, 0, self._avoidable_loss)
+        return {
+            "total": total,
+            "aleatoric": total - epistemic,
+            "epistemic": epistemic,
+            "total_loss": self._total_loss,
+            "aleatoric_loss": np.maximum(self._total_loss - regret, self._least_loss),
+            "epistemic_loss": regret,
+            "agreement": self._agreement,
+            "effective_draws": self.effective_draws,
+        }
+
+    def _decide(self, rows: Rows) -> None:
+        probability, costs = np.exp(self._logs[rows]), self._costs[rows]
+        best = self._best[rows] = choose(probability, costs).best
+        self._total_loss[rows] = np.vecdot(probability, costs_of(costs, best))
+        self._avoidable_loss[rows] = np.vecdot(probability, costs_of(regrets(costs), best))
+        self._least_loss[rows] = np.vecdot(probability, costs.min(axis=-2))
 
 
 def average_then_normalise(log_joint: Array) -> tuple[Array, Array]:

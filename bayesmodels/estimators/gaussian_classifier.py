@@ -25,8 +25,8 @@ from bayesmodels.errors import FitError, InputError, listing
 from bayesmodels.estimators.classifier import ProperClassifier
 from bayesmodels.estimators.dask import is_dask
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
-from bayesmodels.inference import given
 from bayesmodels.inference.fitting import fit_rows
+from bayesmodels.inference.from_parameters import fit_from_parameters, fit_from_posterior
 from bayesmodels.inference.gaussian_fit import GaussianFit
 from bayesmodels.inference.settings import read_settings
 from bayesmodels.numerics.arrays import Array
@@ -184,7 +184,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         >>> truth.predict_proba([[1.0]]).round(2).tolist()
         [[0.5, 0.5]]
         """
-        return cls._of(given.fit_from_parameters(means, covariances, class_prior, classes))
+        return cls._of(fit_from_parameters(means, covariances, class_prior, classes))
 
     @classmethod
     def from_posterior(
@@ -208,7 +208,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         class_prior : sequence of length K, mapping by label, or "uniform", optional
             Fixed class probabilities, in place of `weight`.
         """
-        return cls._of(given.fit_from_posterior(idata, var_names, class_prior))
+        return cls._of(fit_from_posterior(idata, var_names, class_prior))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Learn from labelled rows.

@@ -14,7 +14,6 @@ Given these hyperparameters the posterior is conjugate. So the means and covaria
 a mixture of normal-inverse-Wisharts, and cases are scored by the one that stands for the mixture.
 """
 
-# Any smaller, and many features that are alike would hide the one that is wider in some class.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,6 +40,7 @@ from bayesmodels.gaussian.predictive_density import Conjugate, NormalInverseWish
 from bayesmodels.numerics.arrays import EPSILON, Array, Variables, seeded, softmax
 from bayesmodels.numerics.matrices import DENSE
 
+# With any smaller spread, many features that are alike would hide the one that is wider.
 LEAST_SPREAD = 0.45
 WIDE_SPREAD = 2.4  # as good as flat, for a covariance that has no other class to resemble
 _SPREADS = np.geomspace(LEAST_SPREAD, WIDE_SPREAD, 3)

@@ -5,12 +5,13 @@ Normal(0, within). Its m rows have the joint precision
 
     Q = (I - 1 1' / m) kron within^-1 + (1 1' / m) kron (within + m between)^-1
 
-Features come before rows here: a residual is (..., D, n, m), for n subjects of m rows.
-
 For fitting, the rows are turned into independent contrasts, in standard units. A subject's m rows
 give m - 1 contrasts that have the covariance `within`, and sqrt(m) times their mean, which has
 within + m between. So each of the G covariances has M strata: one for each size of subject, and one
-of "size" 0 for the contrasts. Rows are columns here: a table is (..., D, N).
+of "size" 0 for the contrasts.
+
+Features come before rows in every array: a table is (..., D, N), and the residuals of n subjects of
+m rows are (..., D, n, m).
 
 References
 ----------

@@ -1,5 +1,12 @@
 """The normal-inverse-Wishart posterior, and its Student-t predictive density.
 
+With the mean and the covariance integrated out, a new member of class k has the density
+
+    x | k, data ~ StudentT(dof, means[k], scale[k] (kappa[k] + 1) / (kappa[k] dof))
+
+for the posterior's parameters. `Conjugate.log_density` computes it (Gelman and others, 2013,
+"Bayesian Data Analysis", section 3.6).
+
 `OwnCovariances` and `SharedCovariance` draw log densities, with no draws of whole covariances. This
 is the fast path for `NormalInverseWishart.draw` followed by the normal density. By Bartlett's
 decomposition of the Wishart (Smith and Hocking 1972, algorithm AS 53), a draw's log density depends

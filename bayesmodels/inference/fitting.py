@@ -20,9 +20,9 @@ from bayesmodels.gaussian.conjugate_prior import ClosedForm
 from bayesmodels.gaussian.default_prior import worth_of_scatter
 from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.gaussian.predictive_density import Conjugate
-from bayesmodels.inference.cross_validation import choose_calibration, student_t
 from bayesmodels.inference.engine import Engine, ExactEngine, Solution, why_no_closed_form
 from bayesmodels.inference.gaussian_fit import GaussianFit, Training, unbiased
+from bayesmodels.inference.held_out import choose_calibration, student_t
 from bayesmodels.inference.mixed_gibbs import study_likelihood
 from bayesmodels.inference.settings import POSTERIOR_METHODS, Settings, choose_engine
 from bayesmodels.numerics.arrays import Array, extremes

@@ -29,8 +29,8 @@ from bayesmodels.gaussian.leave_one_out import DistanceCalibration, Tempering, l
 from bayesmodels.gaussian.likelihood import Family, Likelihood
 from bayesmodels.gaussian.mixed_model import Effects, StudyCases, StudyNormals
 from bayesmodels.gaussian.mle import corrected_for_bias
-from bayesmodels.inference.cross_validation import cross_validated
 from bayesmodels.inference.engine import Solution, Trace
+from bayesmodels.inference.held_out import cross_validated
 from bayesmodels.inference.mixed_gibbs import StudyEngine
 from bayesmodels.inference.settings import POSTERIOR_METHODS, choose_engine
 from bayesmodels.numerics.arrays import Array, safe_log, softmax

@@ -1,6 +1,6 @@
-"""The model of `model.py` in the form that is quick to sample. This is `model_`.
+"""The model of `model.py` in the form that is quick to sample, which a fit shows as `model_`.
 
-It has the same posterior, as tests/models/ checks from the two log densities. It differs in three
+It has the same posterior, as the tests check from the two log densities. It differs in three
 ways. Normal rows enter through their sufficient statistics. The variables are in the coordinates of
 a `Basis`, where each covariance is near I and the prior's scale is diagonal. And the inverse
 Wishart is written by Bartlett's decomposition: cov^-1 = A A', for independent entries of A.

@@ -6,7 +6,7 @@
     y[n]   ~ Categorical(weight)                 the label of row n
     x[n]   ~ Normal(mu[y[n]], cov[y[n]])         its features: the likelihood
 
-The default prior has means that are as good as flat, and `priors.py` gives its dof and scale.
+The default prior has means that are as good as flat, and `pymc/priors.py` has its dof and scale.
 Other priors replace some of the first three lines, and `mixed_model.py` adds terms to the last.
 `fast_model.py` is the same model, in a form that is quicker to sample.
 There are K classes, D features and G covariances: K, or 1 if shared. A "compact" covariance is

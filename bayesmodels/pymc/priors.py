@@ -1,14 +1,14 @@
 """The priors that are not simply conjugate, in PyMC.
 
-The default prior comes first. `gaussian/default_prior.py` solves the same model with no sampler.
-Each covariance is inverse-Wishart about the other classes' covariance, with a free scale for each
-feature. Matrices here are in units of the pooled standard deviations.
+Under the default prior, each covariance is inverse-Wishart about the other classes' covariance,
+with a free scale for each feature. Its matrices are in units of the pooled standard deviations.
+`gaussian/default_prior.py` solves the same model with no sampler.
 
 `LKJPrior` has separate priors on correlations and standard deviations:
 
     correlation[k] ~ LKJ(eta)
     sd[k, d]       ~ LogNormal(log pooled_sd[d], sd_spread)
-    mu[k]          ~ Normal(sample_mean[k], 10^2 times about the class's covariance)
+    mu[k]          ~ Normal(sample_mean[k], 100 C[k]),   for a rough estimate C[k] of cov[k]
 """
 
 import inspect

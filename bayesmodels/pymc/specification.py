@@ -1,8 +1,7 @@
 """What a PyMC model is built from, worked out in NumPy. This file does not import PyMC.
 
-A specification is a structure, which fixes the graph, and data, which can change.
-
-`Basis` aside, attributes in use become `pymc.Data`, so a refit swaps them and compiles nothing.
+A specification is a structure, which fixes the graph, and numbers, which can change. The numbers
+enter the graph as `pymc.Data`, but for those of `Basis`, so a refit compiles nothing.
 Axes are K classes, G covariances (K, or 1 if shared) and D features.
 
 The fast model reads the rows of a mixed model in a compressed form. Rows that have gaps or bounds
@@ -196,7 +195,7 @@ def likelihood_data(
 
 
 # --------------------------------------------------------------------------------------------------
-# The numbers that the PyMC graphs read, worked out in NumPy.
+# The numbers that describe the data and each prior.
 
 
 @dataclass(frozen=True)

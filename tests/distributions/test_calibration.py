@@ -16,8 +16,8 @@ from bayesmodels.data.tables import LabelledRows
 from bayesmodels.distributions.bayes_theorem import narrowed
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.inference import cross_validation
-from bayesmodels.inference.cross_validation import cross_validated
+from bayesmodels.inference import held_out
+from bayesmodels.inference.held_out import cross_validated
 
 STATED = bm.ConjugatePrior(pooling=0.3, strength=2, covariance=[1.0, 4.0, 2.0])
 
@@ -89,7 +89,7 @@ def test_the_held_out_predictions_are_those_of_real_refits(covariance, shared, c
     clf = gaussian(covariance, shared, prior=STATED, temperature=1)
     model = fitted_model(clf.fit(X, y)).training.closed_form
     found = cross_validated(model, None, "posterior", [(0, 0)], [0]).log_density[0]
-    folds = cross_validation._folds(model.likelihood)
+    folds = held_out._folds(model.likelihood)
     for held, _ in folds:
         cases = folds.rows.values[held]
         kept = ~np.isin(X[:, 0], cases[:, 0])
@@ -103,7 +103,7 @@ def test_reweighted_draws_give_leave_one_out():
     clf = gaussian(prior=prior, temperature=1, draws=5000)
     fit = fitted_model(clf.fit(X, y))
     likelihood = fit.training.likelihood
-    found = cross_validation.by_reweighting(likelihood, fit.draw(), None, [(0, 0)]).log_density[0].T
+    found = held_out.by_reweighting(likelihood, fit.draw(), None, [(0, 0)]).log_density[0].T
     cases = likelihood.tally.sample.values
     in_sample = clf.explain(cases)["log_likelihood"].to_numpy()
     expected = np.vstack(
