@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from bayesmodels.errors import InputError, listing, without_mathjax
-from bayesmodels.evaluation.scoring import Judge
+from bayesmodels.evaluation.scoring import Scorer
 from bayesmodels.evaluation.splits import Split, paired_error
 from bayesmodels.numerics.arrays import EPSILON, Array
 
@@ -39,11 +39,11 @@ class Comparison:
     """
 
     def __init__(
-        self, outcomes: list[Outcome], judge: Judge, codes: Array, index: pd.Index, groups: Array
+        self, outcomes: list[Outcome], scorer: Scorer, codes: Array, index: pd.Index, groups: Array
     ) -> None:
         self._groups = groups
         self._outcomes = outcomes
-        self._judge = judge
+        self._scorer = scorer
         self._codes = codes
         self._index = index
         self._sized = outcomes[0].split.train_size is not None
@@ -62,7 +62,7 @@ class Comparison:
         over classes. Then come `error_rate`, each action's share, and `failed_splits`.
         """
         rows = {key: self._means(run) for key, run in self._runs.items()}
-        shares = [f"share_{action}" for action in self._judge.actions]
+        shares = [f"share_{action}" for action in self._scorer.actions]
         columns = ["loss", "expected_loss", "relative_loss", *METRICS[1:], *shares]
         table = pd.DataFrame(list(rows.values()), self._keys(list(rows)), columns)
         failed = [sum(o.probability is None for o in run) for run in self._runs.values()]
@@ -96,9 +96,11 @@ class Comparison:
             actions = {o.model: self._actions(o) for o in fitted}
             differ = np.ptp([*actions.values()] or [0 * split.test], axis=0) > 0
             columns: dict[str, Any] = {"split": split.number, "train_size": split.train_size}
-            columns["true_class"] = self._judge.classes[self._codes[split.test[differ]]]
+            columns["true_class"] = self._scorer.classes[self._codes[split.test[differ]]]
             columns |= dict.fromkeys(o.model for o in outcomes)
-            columns |= {name: self._judge.actions[taken[differ]] for name, taken in actions.items()}
+            columns |= {
+                name: self._scorer.actions[taken[differ]] for name, taken in actions.items()
+            }
             frames.append(pd.DataFrame(columns, self._index[split.test[differ]]))
         return self._unsized(pd.concat(frames))
 
@@ -107,12 +109,12 @@ class Comparison:
         """Test cases over all splits, by model, any training size, action and true class."""
         blocks = []
         for key in self._runs:
-            counts = np.full(self._judge.costs.fixed.shape, np.nan)
+            counts = np.full(self._scorer.costs.fixed.shape, np.nan)
             if scores := self._case_scores.get(key):
-                counts = scores["chances"].T @ np.eye(len(self._judge.classes))[scores["truth"]]
+                counts = scores["chances"].T @ np.eye(len(self._scorer.classes))[scores["truth"]]
             blocks.append(counts.round())
-        keys = [(*key, action) for key in self._runs for action in self._judge.actions.tolist()]
-        columns = pd.Index(self._judge.classes, name="true_class")
+        keys = [(*key, action) for key in self._runs for action in self._scorer.actions.tolist()]
+        columns = pd.Index(self._scorer.classes, name="true_class")
         return pd.DataFrame(np.vstack(blocks), self._keys(keys, "action"), columns).astype("Int64")
 
     @cached_property
@@ -139,8 +141,8 @@ class Comparison:
                 f"{listing(self._case_scores)}."
             )
         rows = np.concatenate([outcome.split.test for outcome in run])
-        table = pd.DataFrame(_stacked(run), self._index[rows], self._judge.classes)
-        return self._judge.classes[self._codes[rows]], table
+        table = pd.DataFrame(_stacked(run), self._index[rows], self._scorer.classes)
+        return self._scorer.classes[self._codes[rows]], table
 
     def complete_models(self, train_size: int | None = None) -> list[str]:
         """Return the models that could fit every split of a training size."""
@@ -156,7 +158,7 @@ class Comparison:
 
         `codes` holds the position of each one's true class among the sorted classes.
         """
-        return self._judge.weights(codes)
+        return self._scorer.weights(codes)
 
     def __repr__(self) -> str:
         parts = []
@@ -178,7 +180,7 @@ class Comparison:
         table = self.table
         n_splits = len(next(iter(self._runs.values())))
         shown = table if len(self.failures) else table.drop(columns="failed_splits")
-        weighted = "" if self._judge.prevalence is None else ", weighted to class_prior"
+        weighted = "" if self._scorer.prevalence is None else ", weighted to class_prior"
         yield (
             f"Held-out means over {n_splits} split(s) of {len(self._codes):,} rows{weighted}:",
             shown,
@@ -214,20 +216,20 @@ class Comparison:
 
     def _scores(self, run: list[Outcome]) -> dict[str, Array]:
         """Score each test case of a run."""
-        return self._judge.scores(_stacked(run), [outcome.split.test for outcome in run])
+        return self._scorer.scores(_stacked(run), [outcome.split.test for outcome in run])
 
     @cached_property
     def _case_scores(self) -> dict[tuple[str, int | None], dict[str, Array]]:
         return {key: self._scores(run) for key, run in self._runs.items() if _complete(run)}
 
     def _means(self, run: list[Outcome]) -> list[float]:
-        n_actions = len(self._judge.actions)
+        n_actions = len(self._scorer.actions)
         if not _complete(run):
             return [np.nan] * (6 + n_actions)
         scores = self._case_scores[run[0].model, run[0].split.train_size]
-        weights = self._judge.weights(scores["truth"])
+        weights = self._scorer.weights(scores["truth"])
         mean = partial(np.average, axis=0, weights=weights)
-        least = mean(scores["each_action"].min(axis=1)) if self._judge.has_gains else 0
+        least = mean(scores["each_action"].min(axis=1)) if self._scorer.has_gains else 0
         constant = mean(scores["each_action"]).min() - least
         relative = (mean(scores["loss"]) - least) / constant if constant else np.nan
         shares = mean(scores["chances"])
@@ -247,19 +249,19 @@ class Comparison:
 
     def _paired(self, keys: Sequence[Any], metric: str) -> tuple[float, float, float]:
         """Return the mean gap between two runs, its standard error and its degrees of freedom."""
-        judge = self._judge
+        scorer = self._scorer
         first, second = (self._case_scores[key] for key in keys)
         splits = [outcome.split for outcome in self._runs[keys[0]]]
         truth = first["truth"]
         groups = self._groups[np.concatenate([split.test for split in splits])]
         gaps = first[metric] - second[metric]
-        stratified = judge.stratified(gaps, truth)
+        stratified = scorer.stratified(gaps, truth)
         error, dof = paired_error(stratified, splits, self._groups)
         if (by_class := f"{metric} by class") in first:
             probability = np.mean([_stacked(self._runs[key]) for key in keys], axis=0)
             possible = first[by_class] - second[by_class]
-            error = np.sqrt(error**2 + judge.unseen_variance(possible, probability, truth, groups))
-        return stratified.mean(), error, min(dof, judge.degrees_of_freedom(gaps, truth, groups))
+            error = np.sqrt(error**2 + scorer.unseen_variance(possible, probability, truth, groups))
+        return stratified.mean(), error, min(dof, scorer.degrees_of_freedom(gaps, truth, groups))
 
     def _by_split(self) -> Iterator[list[Outcome]]:
         groups: dict[tuple[int, int | None], list[Outcome]] = {}

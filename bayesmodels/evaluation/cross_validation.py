@@ -39,7 +39,7 @@ from bayesmodels.errors import (
 from bayesmodels.estimators.classifier import Classifier
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.evaluation.comparison import RESERVED_NAMES, Comparison, Outcome
-from bayesmodels.evaluation.scoring import Judge, has_own_threshold, in_order, probabilities_of
+from bayesmodels.evaluation.scoring import Scorer, has_own_threshold, in_order, probabilities_of
 from bayesmodels.evaluation.splits import Split, copied_rows, make_splits, refuse_parted_copies
 from bayesmodels.numerics.arrays import Array, safe_log
 
@@ -140,8 +140,8 @@ def compare(
     if copies is not None:
         refuse_parted_copies(splits, copies)
 
-    judge = Judge(loss.actions, classes, codes, costs, prevalence, limits)
-    judge.most([split.test for split in splits])  # to refuse any limits before the fits
+    scorer = Scorer(loss.actions, classes, codes, costs, prevalence, limits)
+    scorer.most([split.test for split in splits])  # to refuse any limits before the fits
     trial = _Trial(X, classes, codes, groups, prevalence)
     tasks = (delayed(trial.run)(own_models, split) for split in splits)
     with warnings_routed():
@@ -152,7 +152,7 @@ def compare(
         raise FitError(f"No model could be fitted to any split. First, {outcomes[0].messages[0]}")
     _repeat_constant_warnings(outcomes, len(splits))
     clusters = np.arange(len(codes)) if together is None else pd.factorize(together)[0]
-    return Comparison(outcomes, judge, codes, index, clusters)
+    return Comparison(outcomes, scorer, codes, index, clusters)
 
 
 def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_default: bool) -> None:

@@ -122,7 +122,7 @@ def loss_scorer(loss: Loss | None) -> Callable[..., float]:
 # What each test case costs, under a model's probabilities.
 
 
-class Judge(NamedTuple):
+class Scorer(NamedTuple):
     """The true `codes` and the `costs` of all N rows, with any other prevalence, and any limits."""
 
     actions: Array
