@@ -27,16 +27,12 @@ from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.estimators.gaussian_density import GaussianDensity
 from bayesmodels.estimators.stacked import StackedClassifier
 from bayesmodels.evaluation.bias_study import bias_study
+from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
 from bayesmodels.evaluation.cross_validation import compare
 from bayesmodels.evaluation.curves import decision_curve, roc
 from bayesmodels.evaluation.prevalence import prevalence
 from bayesmodels.evaluation.scoring import loss_scorer
-from bayesmodels.evaluation.true_risk import (
-    bayes_risk,
-    decision_boundary,
-    decision_regions,
-    expected_risk,
-)
+from bayesmodels.evaluation.true_risk import bayes_risk, expected_risk
 from bayesmodels.priors import (
     ConjugatePrior,
     CustomPrior,
