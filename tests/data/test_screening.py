@@ -164,6 +164,14 @@ def test_weights_that_balance_the_classes():
     gaussian().fit(rows, labels, 1 + np.arange(35) % 3)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3, 7])
+def test_soft_labels_may_all_be_even(n_classes):
+    labels = np.arange(n_classes).repeat(len(X))
+    even = np.full(len(labels), 1 / n_classes)
+    clf = gaussian(method="mle").fit(np.tile(X, (n_classes, 1)), labels, even)
+    np.testing.assert_allclose(clf.means_, np.tile(np.mean(X, axis=0), (n_classes, 1)))
+
+
 def test_draws_of_outcomes():
     ill = xr.DataArray(np.random.default_rng(0).integers(0, 2, (50, 4)), dims=["draw", "obs"])
     with pytest.raises(bm.InputError, match="outcomes rather than probabilities"):
