@@ -3,7 +3,7 @@
 python run.py example
 python run.py test [pytest's options]
 
-The tests take about five minutes. Add `-m slow` for the long simulations and the other models.
+The tests take about eight minutes. Add `-m slow` for the long simulations and the other models.
 """
 
 from __future__ import annotations
