@@ -106,7 +106,7 @@ def refuse_other_weights(weights: Array, codes: Array) -> None:
             "leave it out and use class_prior='uniform'. If they are real counts, repeat the rows."
         )
     # Soft labels are below 1 too, but a case's likeliest class has at least an even share.
-    if round(weights.max() * max(len(np.unique(codes)), 2), 6) < 1:
+    if round(weights.max() * max(np.count_nonzero(sizes), 2), 6) < 1:
         raise InputError(
             f"sample_weight adds up to {weights.sum():.3g} for {len(weights):,} rows, but weights "
             "are counts: 3 means three cases. Do not normalise it. To change the classes' shares, "

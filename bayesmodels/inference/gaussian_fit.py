@@ -213,9 +213,9 @@ class GaussianFit(FittedModel):
         """Every draw, or the one estimate. A fit to exact values may still meet bounded cases."""
         if self.densities.traits.has_draws:
             parameters = self.calibrated.draw(self.n_draws, self.seed)
-            return self.draw()._replace(parameters=parameters).normals()
-        estimate = ParameterDraws.of(self.densities)
-        return Draws(self.weights.mean[None], estimate, self.effects).normals()
+        else:
+            parameters = ParameterDraws.of(self.densities)
+        return Draws(self.weights.mean[None], parameters, self.effects).normals()
 
     def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
         """Bootstrap held-out rows, since real classes are seldom Gaussian. Simulate known ones."""
