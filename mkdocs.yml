@@ -8,7 +8,7 @@ nav: # docs/tools/hooks.py adds the API pages, and makes the pages that are not 
       - Explore: [start.md, input.md, real-tables.md, models.md]
       - Report: [report.md, studies.md, checking.md]
       - Decide: [decisions.md, stack.md, acting.md, evaluation.md, policies.md]
-      - Extend: [pymc.md, architecture.md]
+      - Extend: [pymc.md, contributing.md]
       - Methods:
           - methods/priors.md
           - methods/sampling.md

@@ -3,7 +3,8 @@
 python run.py example
 python run.py test [pytest's options]
 
-The tests take about eight minutes. Add `-m slow` for the long simulations and the other models.
+The quick tests take a few minutes. Add `-m thorough` for their other cases, or `-m slow` for the
+long simulations and the other PyMC models.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parent
 PARALLEL = ["--numprocesses=2", "--dist=loadgroup", "--no-loadscope-reorder"]
 TASKS = {
     "example": (".", ["examples/compare_decisions.py"]),
-    "test": (".[dask,test]", ["-m", "pytest", *PARALLEL, "-m", "not slow"]),
+    "test": (".[dask,test]", ["-m", "pytest", *PARALLEL, "-m", "not slow and not thorough"]),
 }
 
 

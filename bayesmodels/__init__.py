@@ -1,12 +1,11 @@
 """From labelled measurements to defensible decisions, with PyMC and ArviZ.
 
-To read the code, start with the model in `pymc/model.py`, and then docs/architecture.md.
+To read the code, start with the model in `pymc/model.py`, and then docs/contributing.md.
 """
 
 from types import ModuleType
 
 from bayesmodels.decision import Loss, Predictive, to_frame
-from bayesmodels.deployment.policy import Policy
 from bayesmodels.errors import (
     BayesModelsWarning,
     CalibrationWarning,
@@ -16,23 +15,24 @@ from bayesmodels.errors import (
     SamplingWarning,
 )
 from bayesmodels.estimators.densities import (
+    DensityClassifier,
     HistogramDensity,
     KernelDensity,
     MixtureDensity,
+    NeighborClassifier,
     NeighborDensity,
 )
-from bayesmodels.estimators.density_classifier import DensityClassifier, NeighborClassifier
 from bayesmodels.estimators.fisher import FisherDiscriminant
+from bayesmodels.estimators.gaussian_base import GaussianDensity
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.estimators.gaussian_density import GaussianDensity
 from bayesmodels.estimators.stacked import StackedClassifier
-from bayesmodels.evaluation.bias_study import bias_study
 from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
 from bayesmodels.evaluation.cross_validation import compare
 from bayesmodels.evaluation.curves import decision_curve, roc
 from bayesmodels.evaluation.prevalence import prevalence
 from bayesmodels.evaluation.scoring import loss_scorer
-from bayesmodels.evaluation.true_risk import bayes_risk, expected_risk
+from bayesmodels.evaluation.true_risk import bayes_risk, bias_study, expected_risk
+from bayesmodels.policy import Policy
 from bayesmodels.priors import (
     ConjugatePrior,
     CustomPrior,

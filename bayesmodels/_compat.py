@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesmodels.numerics.arrays import Array, Variables
+from bayesmodels.numerics import Array, Variables
 
 # PyTensor's flags, Python's warning filters and Numba's compiler are all process-wide.
 _lock = threading.RLock()

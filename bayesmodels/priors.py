@@ -15,27 +15,29 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from bayesmodels.data.arguments import check_auto_number, check_finite, check_number, is_auto
 from bayesmodels.data.labels import by_label
-from bayesmodels.data.tables import Columns, LabelledRows
-from bayesmodels.distributions.base import ClassWeights, SampledWeights
+from bayesmodels.data.tables import Schema
 from bayesmodels.distributions.categorical import share_prior
-from bayesmodels.errors import FitError, InputError, UnavailableError, listing
-from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.errors import (
+    InputError,
+    UnavailableError,
+    check_auto_number,
+    check_finite,
+    check_number,
+    is_auto,
+    listing,
+)
 from bayesmodels.gaussian.conjugate_prior import ClosedForm, ConjugateFamily, StatedForm
 from bayesmodels.gaussian.default_prior import HierarchicalForm, Hierarchy
-from bayesmodels.gaussian.likelihood import Likelihood, Regression
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.matrices import Matrices, why_no_covariance
+from bayesmodels.gaussian.likelihood import NOT_IN_A_FILE, Likelihood
+from bayesmodels.numerics import Array, Matrices, why_no_covariance
 from bayesmodels.pymc.specification import (
-    NOT_IN_A_FILE,
     BartlettPrior,
-    Basis,
     CategoricalColumns,
     HierarchyConstants,
     LKJConstants,
-    SlopePrior,
     Specification,
+    Whitening,
     likelihood_data,
 )
 
@@ -47,7 +49,7 @@ _VAGUE = 0.01  # rows
 
 
 class Prior(BaseEstimator, ABC):
-    """The base of all priors. A new one needs only `declare`; docs/architecture.md shows how."""
+    """The base of all priors. A new one needs only `declare`; docs/contributing.md shows how."""
 
     has_closed_form = False
     uses_the_data = True  # for its centre or scale, so that its tail areas are not exact
@@ -56,8 +58,7 @@ class Prior(BaseEstimator, ABC):
     sets_scale = False  # it can give a variance to a column that has no spread
     has_units = False  # it holds numbers on the scale of the features
     fully_specified = False  # it is proper and owes nothing to the data, so it needs no row at all
-    flat_slopes = False  # or else they have the weak prior of pymc/mixed_model.py
-    takes_studies = True  # with covariates, subjects or bounds
+    flat_slopes = False  # or else they have the weak prior that pymc/model.py states
     flat_means = True  # or as good as flat, which would inflate a distance between them
     concentration = 1.0  # of the Dirichlet prior on the class weights
     # A promise that its variables are of order 1 and keep within their bounds, and that it reads
@@ -82,68 +83,33 @@ class Prior(BaseEstimator, ABC):
         """Return the conjugate model, if the prior `has_closed_form`."""
         return None
 
-    def specification(
-        self, likelihood: Likelihood, rows: LabelledRows | None = None
-    ) -> Specification:
-        """Return what a PyMC model is built from. `rows` stand in for those that a file lacks."""
-        basis = self.basis(likelihood)
-        data = self.constants(basis) | likelihood_data(likelihood, basis, rows)
-        if (regression := likelihood.regression) is not None:
-            data |= self.study_constants(basis, regression)
+    def specification(self, likelihood: Likelihood) -> Specification:
+        """Return what a PyMC model is built from."""
+        whitening = self.whitening(likelihood)
+        data = self.constants(whitening) | likelihood_data(likelihood, whitening)
         data = {name: value for name, value in data.items() if value is not None}
         categories = None
         if levels := likelihood.levels:
             prior = share_prior(levels, pooled=self.borrows)
-            categories = CategoricalColumns(likelihood.tally.columns, prior, levels.counts)
-        return Specification(
-            likelihood, basis, data, self.declare_weights, self.declare, categories
-        )
+            categories = CategoricalColumns(likelihood.stats.columns, prior, levels.counts)
+        return Specification(likelihood, self, whitening, data, categories)
 
-    def basis(self, likelihood: Likelihood) -> Basis:
+    def whitening(self, likelihood: Likelihood) -> Whitening:
         """Return the coordinates for the likelihood: its own closed form's, or a weak prior's."""
         model = self.closed_form(likelihood)
-        return Basis.of(model or StatedForm(likelihood, ConjugateFamily.of(likelihood), 0.0, 1.0))
+        return Whitening.of(model or StatedForm(ConjugateFamily.of(likelihood), 0.0, 1.0))
 
-    def constants(self, basis: Basis) -> dict[str, Any]:
+    def constants(self, whitening: Whitening) -> dict[str, Any]:
         """Return the numbers that `declare` reads from its context. New ones need no compile."""
         return {}
 
-    def study_constants(self, basis: Basis, regression: Regression) -> dict[str, Any]:
-        """Return the further numbers that a model with covariates, subjects or bounds reads."""
-        return vars(SlopePrior(regression, flat=self.flat_slopes))
-
     def declare_weights(self, context: Context) -> Tensor:
         """Make the class weights in PyMC."""
-        from bayesmodels.pymc.model import class_weights
-
-        return class_weights(context, self.concentration)
+        return context.class_weights(self.concentration)
 
     @abstractmethod
     def declare(self, context: Context) -> Parameters:
         """Make the means and the scale matrices in PyMC."""
-
-    def sampled_model(self, specification: Specification) -> Any:
-        """Build what NUTS runs: the model without its categorical columns, which are exact."""
-        from bayesmodels.pymc.fast_model import standardised_model
-
-        numeric = replace(specification, categories=None)
-        return standardised_model(numeric, only_for_nuts=self.standardised)
-
-    def from_draws(
-        self, specification: Specification, values: Mapping[str, Array]
-    ) -> tuple[ClassWeights, Gaussians]:
-        """Return the posterior, from draws (S, ...) of the variables of `sampled_model`."""
-        weight, parameters, _ = specification.read_draws(values)
-        if not self.standardised:
-            _check_draws(weight, parameters.covariance, type(self).__name__)
-        return SampledWeights(weight), parameters
-
-
-def _check_draws(weight: Array, matrices: Array, prior: str) -> None:
-    if (weight < 0).any() or not np.allclose(weight.sum(axis=1), 1):
-        raise FitError(f"The {prior}'s 'weight' is not a distribution. Use pymc.Dirichlet.")
-    if fault := why_no_covariance(matrices if matrices.ndim == 4 else matrices[..., None, None]):
-        raise FitError(f"The {prior}'s covariance {fault}. Build it as L @ L.T.")
 
 
 # --------------------------------------------------------------------------------------------------
@@ -159,26 +125,18 @@ class ClosedFormPrior(Prior):
     def target_accept(self) -> float | None:  # type: ignore[override]
         return 0.9 if self.learns_scales else None
 
-    def constants(self, basis: Basis) -> dict[str, Any]:
-        has_scales = self.learns_scales and basis.model.likelihood.used.any()
-        learned = vars(HierarchyConstants(basis)) if has_scales else {}
-        return vars(BartlettPrior(basis)) | learned
+    def constants(self, whitening: Whitening) -> dict[str, Any]:
+        has_scales = isinstance(whitening.model, HierarchicalForm)
+        learned = vars(HierarchyConstants(whitening)) if has_scales else {}
+        return vars(BartlettPrior(whitening)) | learned
 
     def declare(self, context: Context) -> Parameters:
-        from bayesmodels.pymc.fast_model import bartlett_prior
+        from bayesmodels.pymc.fast_model import bartlett_prior, hierarchical_prior
         from bayesmodels.pymc.model import conjugate_prior
-        from bayesmodels.pymc.priors import hierarchical_prior, standardised_hierarchical_prior
 
-        if self.learns_scales and context.only_for_nuts:
-            return standardised_hierarchical_prior(context)
-        if self.learns_scales:
-            return hierarchical_prior(context)
-        if not context.plain:
-            return bartlett_prior(context)
-        prior = context.basis.prior
-        kappa = prior.kappa[0] or None
-        scale = prior.scale if prior.scale.any() else None
-        return conjugate_prior(context, prior.means, kappa, prior.wishart_dof, scale)
+        if context.plain:
+            return context.from_covariance(*conjugate_prior(context.specification))
+        return hierarchical_prior(context) if self.learns_scales else bartlett_prior(context)
 
 
 class ConjugatePrior(ClosedFormPrior):
@@ -277,13 +235,11 @@ class ConjugatePrior(ClosedFormPrior):
     def closed_form(self, likelihood: Likelihood) -> ClosedForm:
         family = self._family(likelihood)
         if not likelihood.used.any():  # there is no covariance to learn about
-            return StatedForm(likelihood, family, 0.0, 1.0)
+            return StatedForm(family, 0.0, 1.0)
         if not self.learns_scales:
-            return StatedForm(likelihood, family, float(self.pooling), float(self.strength))
+            return StatedForm(family, float(self.pooling), float(self.strength))
         stated = (None if is_auto(x) else float(x) for x in (self.pooling, self.strength))
-        return HierarchicalForm(
-            likelihood, Hierarchy(replace(family, worth=likelihood.worth), *stated)
-        )
+        return HierarchicalForm(Hierarchy(replace(family, worth=likelihood.worth), *stated))
 
     def describe(self) -> str:
         settings = {"pooling": self.pooling, "strength": self.strength}
@@ -301,8 +257,8 @@ class ConjugatePrior(ClosedFormPrior):
 
     def _family(self, likelihood: Likelihood) -> ConjugateFamily:
         family = replace(ConjugateFamily.of(likelihood), mean_strength=self._kappa)
-        columns = likelihood.tally.columns.numeric()
-        used = likelihood.used[likelihood.tally.columns.is_numeric]
+        columns = likelihood.stats.columns.numeric()
+        used = likelihood.used[likelihood.stats.columns.is_numeric]
         if self.mean is not None:
             mean = _expert_mean(self.mean, likelihood.classes, columns)
             family = replace(family, mean=mean[:, used])
@@ -337,10 +293,10 @@ class ReferencePrior(ClosedFormPrior):
     def closed_form(self, likelihood: Likelihood) -> ClosedForm:
         family = ConjugateFamily.of(likelihood)
         family = replace(family, statistics=likelihood.spanning_statistics, improper=True)
-        return StatedForm(likelihood, family, pooling=0.0, strength=0.0)
+        return StatedForm(family, pooling=0.0, strength=0.0)
 
 
-def _expert_mean(mean: Any, classes: Array, columns: Columns) -> Array:
+def _expert_mean(mean: Any, classes: Array, columns: Schema) -> Array:
     """Read a prior mean as (K, D), matching any names."""
     if isinstance(mean, pd.DataFrame):
         mean = dict(mean.iterrows())
@@ -357,7 +313,7 @@ def _expert_mean(mean: Any, classes: Array, columns: Columns) -> Array:
     return np.broadcast_to(values, wanted)
 
 
-def _expert_covariance(covariance: Any, columns: Columns, matrices: Matrices) -> Array:
+def _expert_covariance(covariance: Any, columns: Schema, matrices: Matrices) -> Array:
     """Read a prior covariance in compact form, matching any names."""
     size = len(columns)
     values = check_finite("The prior's covariance", _by_column("covariance", covariance, columns))
@@ -373,7 +329,7 @@ def _expert_covariance(covariance: Any, columns: Columns, matrices: Matrices) ->
     return matrices.from_diagonal(np.broadcast_to(values, size))
 
 
-def _by_column(name: str, values: Any, columns: Columns) -> Any:
+def _by_column(name: str, values: Any, columns: Schema) -> Any:
     if not isinstance(values, pd.Series | pd.DataFrame) or not columns.named:
         return values
     names = list(columns.names)
@@ -419,14 +375,14 @@ class RetiredPrior(Prior):
 
     flat_means = False
 
-    def basis(self, likelihood: Likelihood) -> Any:
+    def whitening(self, likelihood: Likelihood) -> Any:
         raise UnavailableError(
             "This model was saved by release 0.3 or earlier, whose HierarchicalPrior was another "
             "model. Its draws and answers are whole, but to get a PyMC model, fit it again."
         )
 
     def declare(self, context: Any) -> Any:
-        return self.basis(context.specification.likelihood)
+        return self.whitening(context.specification.likelihood)
 
     def describe(self) -> str:
         return "HierarchicalPrior() of release 0.3 or earlier"
@@ -465,11 +421,11 @@ class LKJPrior(Prior):
         check_number("sd_spread", self.sd_spread, 0, strict=True)
         return super().checked()
 
-    def constants(self, basis: Basis) -> dict[str, Any]:
-        return vars(LKJConstants(basis, self.eta, self.sd_spread))
+    def constants(self, whitening: Whitening) -> dict[str, Any]:
+        return vars(LKJConstants(whitening, self.eta, self.sd_spread))
 
     def declare(self, context: Context) -> Parameters:
-        from bayesmodels.pymc.priors import lkj_prior
+        from bayesmodels.pymc.fast_model import lkj_prior
 
         return lkj_prior(context)
 
@@ -504,7 +460,6 @@ class CustomPrior(Prior):
 
     uses_the_data = flat_means = False
     has_units = True
-    takes_studies = False
 
     def __init__(self, f: Callable[[], Any] | None) -> None:
         self.f = f
@@ -517,18 +472,18 @@ class CustomPrior(Prior):
             )
         return copy(self)
 
-    def constants(self, basis: Basis) -> dict[str, Any]:
+    def constants(self, whitening: Whitening) -> dict[str, Any]:
         if self.f is None:
             raise UnavailableError(NOT_IN_A_FILE)
         return {}
 
     def declare_weights(self, context: Context) -> Tensor:
-        from bayesmodels.pymc.priors import custom_weights
+        from bayesmodels.pymc.context import custom_weights
 
         assert self.f is not None
         return custom_weights(context, self.f)
 
     def declare(self, context: Context) -> Parameters:
-        from bayesmodels.pymc.priors import custom_prior
+        from bayesmodels.pymc.context import custom_prior
 
         return custom_prior(context)

@@ -7,28 +7,21 @@ Each repeat of a design draws new training rows, and in most designs new true pa
 - wide: more features than rows, or nearly.
 - spectra: neighbouring features correlate, and the classes differ in all of them or in one.
 - real: a real table is the population, and 25 rows a class are drawn from it with replacement.
-
-    python benchmarks/coverage.py [--only gaussian lone ...] [--held-out] [--repeats 60]
-
-With --held-out the seeds and the real tables are those that were not used in development.
 """
 
-import argparse
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import public_tables as tables
-from joblib import Parallel, delayed
 
 import bayesmodels as bm
 from bayesmodels import _compat
-
-if __name__ == "coverage":  # Numba looks for the package of this name, from any script beside this
-    raise ImportError("This is a benchmark, not the coverage package.")
+from benchmarks import in_parallel
+from benchmarks import public_tables as tables
 
 TEST_CASES = 300
 MOST_REAL_FEATURES = 12
@@ -104,7 +97,7 @@ def lone(rng: np.random.Generator) -> World:
 
 def population(name: str) -> World:
     """Return up to 4 classes of 30 rows or more, in the first features that are not redundant."""
-    X, y = (tables.NUMERIC | tables.HELD_OUT_NUMERIC | tables.FRESH_NUMERIC)[name]()
+    X, y = tables.FRESH_NUMERIC[name]()
     groups = [X.to_numpy(float)[y == k] for k in np.unique(y) if (y == k).sum() >= 30][:4]
     kept: list[int] = []
     for at in range(X.shape[1]):
@@ -120,9 +113,8 @@ def fixed(world: World, rng: np.random.Generator) -> World:
     return world
 
 
-def designs(held_out: bool) -> dict[str, dict[str, Design]]:
-    names = list(tables.FRESH_NUMERIC if held_out else tables.NUMERIC)
-    worlds = {name: population(name) for name in names if name != "digits"}
+def designs() -> dict[str, dict[str, Design]]:
+    worlds = {name: population(name) for name in tables.FRESH_NUMERIC}
     gaussian = {}
     for size in (1, 5, 20):
         for n in (8, 25, 100):
@@ -186,6 +178,10 @@ def score_contrasts(clf: Any, truth: Any) -> dict[str, float]:
     # Classes with one covariance have no rows of variance ratios.
     inside = table["truth"].fillna(1).between(table["hdi_low"], table["hdi_high"])
     found = inside.groupby("quantity").mean().to_dict()
+    together = clf.contrasts(prob=0.95, simultaneous=True).loc["difference"]
+    found["together"] = float(
+        table.loc["difference"]["truth"].between(together["hdi_low"], together["hdi_high"]).all()
+    )
     found["first ratio"] = inside.loc["variance_ratio"].iloc[0]
     first, true = (model.canonical().isel(variate=0) for model in (clf, truth))
     ends = first["correlation_low"], first["correlation_high"]
@@ -207,9 +203,7 @@ def score_decisions(clf: Any, truth: Any, seed: int) -> dict[str, float]:
     }
 
 
-def run(kind: str, name: str, design: Design, seeds: range) -> list[dict[str, Any]]:
-    warnings.simplefilter("ignore", bm.BayesModelsWarning)  # of copies, and of no classical value
-    found = []
+def run(kind: str, name: str, design: Design, seeds: range) -> Iterator[dict[str, Any]]:
     for seed in seeds:
         rng = np.random.default_rng([seed, *name.encode()])
         world = design.world(rng)
@@ -221,39 +215,122 @@ def run(kind: str, name: str, design: Design, seeds: range) -> list[dict[str, An
         scores = score_parameters(clf, world) | score_contrasts(clf, truth)
         if world.population is None:
             scores |= score_decisions(clf, truth, seed)
-        found.append({"kind": kind, "design": name, **scores})
-    return found
+        yield {"kind": kind, "design": name, **scores}
 
 
-def report(runs: pd.DataFrame) -> None:
-    for kind, own in runs.groupby("kind", sort=False):
-        cells = own.drop(columns="kind").astype(dict.fromkeys(own.columns[2:], float))
-        cells = cells.dropna(axis=1, how="all").groupby("design", sort=False).mean()
-        overall = ""
-        if "inside" in cells:
-            ratio = cells["realised"].sum() / cells["expected"].sum()
-            overall = f"Realised over expected error: {ratio:.3f}"
-            cells["interval"] = cells.pop("inside") / cells.pop("doubtful")
-            cells["over expected"] = cells["realised"] / cells.pop("expected")
-        cells = pd.concat([cells, cells.agg(["mean", "min", "max"]).rename(str.upper)])
-        print(kind, cells.round(3).to_string(), overall, "", sep="\n")
+KINDS = {"gaussian": "Gaussian", "spectra": "Spectra", "wide": "Wide", "real": "Real"}
+QUANTITIES = {
+    "mean": "Means",
+    "difference": "Differences",
+    "effect_size": "Effect sizes",
+    "variance": "Variances",
+    "variance_ratio": "Variance ratios",
+    "correlation": "Correlations",
+    "distance": "Mahalanobis distances",
+    "canonical": "First canonical correlation",
+    "interval": "Class probabilities",
+    "together": "All differences at once, at 95%",
+    "over expected": "Realised over expected error",
+}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    kinds = ["gaussian", "lone", "wide", "spectra", "real"]
-    parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
-    parser.add_argument("--held-out", action="store_true")
-    parser.add_argument("--repeats", type=int, default=60)
-    given = parser.parse_args()
-    first = 1000 * given.held_out
-    # A lone feature gives one figure in each repeat, and a wide table takes long.
-    effort = {"lone": 4, "wide": 0.5}
-    tasks = (
-        delayed(run)(
-            kind, name, design, range(first, first + int(given.repeats * effort.get(kind, 1)))
-        )
-        for kind in given.only
-        for name, design in designs(given.held_out)[kind].items()
+def coverage(repeats: int = 30, first_seed: int = 2000) -> pd.DataFrame:
+    """Return the mean over the designs of each kind, and then the least."""
+    effort = {"lone": 3, "wide": 0.2}  # one figure in each repeat, and a long fit
+    tasks = [
+        (kind, name, design, range(first_seed, first_seed + int(repeats * effort.get(kind, 1))))
+        for kind, own in designs().items()
+        for name, design in own.items()
+    ]
+    cells = in_parallel(run, tasks).groupby(["kind", "design"], sort=False).mean()
+    cells["interval"] = cells["inside"] / cells["doubtful"]
+    by_kind = cells.groupby("kind")
+    means, least = (
+        x.loc[list(KINDS), list(QUANTITIES)[:-1]] for x in (by_kind.mean(), by_kind.min())
     )
-    report(pd.DataFrame([row for rows in Parallel(n_jobs=-1)(tasks) for row in rows]))
+    table = means.map("{:.2f}".format) + least.map(" ({:.2f})".format)
+    table["over expected"] = by_kind["realised"].mean() / by_kind["expected"].mean()
+    table = (
+        table.mask(means.isna().reindex(columns=table.columns, fill_value=False))
+        .rename(index=KINDS, columns=QUANTITIES)
+        .T
+    )
+    lone = cells.loc["lone", "first ratio"]
+    table.loc["The one variance ratio that is not 1", "Gaussian"] = (
+        f"{lone.mean():.2f} ({lone.min():.2f})"
+    )
+    return table.rename_axis("Quantity")
+
+
+# --------------------------------------------------------------------------------------------------
+# The other statistical statements, each on real tables with 25 training rows a class.
+
+TWO_CLASSES = ("bdims", "spam7", "dengue", "frogs", "Wages")
+LOSS = bm.Loss({"treat": {0: 1, 1: 0}, "discharge": {0: 0, 1: 20}}).with_reject(0.5, "refer")
+
+
+def statements(name: str, seed: int) -> Iterator[tuple[str, float, float]]:
+    """Yield each statement, with the rate that it states, and what happened in one trial."""
+    X, y = (tables.RESERVED_NUMERIC | tables.FRESH_NUMERIC)[name]()
+    rng = np.random.default_rng(seed)
+    classes = [rng.permutation(np.flatnonzero(y == k)) for k in (0, 1)]
+    train, rest = (
+        np.concatenate([rows[part] for rows in classes]) for part in (slice(25), slice(25, 525))
+    )
+    clf = bm.GaussianClassifier(random_state=seed).fit(X.iloc[train], y[train])
+    yield (
+        "`typicality` below 0.01 flags a member",
+        0.01,
+        (clf.typicality(X.iloc[rest]) < 0.01).mean().item(),
+    )
+
+    share = rng.uniform(0.05, 0.95)
+    batch = [rng.choice(classes[k][25:]) for k in rng.binomial(1, share, 500)]
+    with suppress(bm.FitError):  # a refusal states nothing
+        found = bm.prevalence(clf, X.iloc[batch]).loc[1]
+        yield (
+            "The interval of `prevalence` covers",
+            0.94,
+            found["hdi_low"] <= share <= found["hdi_high"],
+        )
+
+    # The rest are the population. A column of noise marks draws from it as separate cases.
+    scores, labels, some = clf.predict_proba(X.iloc[rest]), y[rest], rng.choice(len(rest), 200)
+    every, drawn = (np.column_stack([x, rng.random(len(x))]) for x in (scores, scores[some]))
+    curve = bm.roc(labels[some], drawn[:, 1])
+    yield (
+        "The interval of the AUC covers",
+        0.95,
+        curve.area_low <= bm.roc(labels, scores[:, 1]).area <= curve.area_high,
+    )
+    policy = bm.Policy(Scored(), LOSS)
+    truth, found = (
+        policy.audit(*x).loc["loss"].iloc[0] for x in ((every, labels), (drawn, labels[some]))
+    )
+    yield (
+        "An audit's interval covers the loss",
+        0.94,
+        found["low"] <= truth["value"] <= found["high"],
+    )
+    ill = np.column_stack([rng.choice(scores[labels == 1], 150), rng.random(150)])
+    mean = bm.Policy(Scored(), bm.Loss({"treat": {0: 1e4, 1: 0}, "discharge": {0: 0, 1: 1}}))
+    bounded = mean.bounded(
+        ill, np.ones(150, int), action="discharge", label=1, rate=0.05, confidence=0.95
+    )
+    missed = (bounded.decide(every[labels == 1])["decision"] == "discharge").mean()
+    yield "A guaranteed error rate is exceeded", 0.05, missed.item() > 0.05
+
+
+class Scored:
+    """Stands for a model whose probabilities begin the rows, so that each is computed once."""
+
+    classes_ = np.array([0, 1])
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return X[:, :2]
+
+
+def other_statements(repeats: int = 40) -> pd.DataFrame:
+    runs = in_parallel(statements, product(TWO_CLASSES, range(repeats)))
+    runs = runs.set_axis(["Event", "Stated rate", "Measured rate"], axis=1)
+    return runs.set_index("Event").astype(float).groupby("Event", sort=False).mean()

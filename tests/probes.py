@@ -8,9 +8,9 @@ from scipy import optimize, stats
 from support import textbook
 
 from bayesmodels.data.reading import read_training
-from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.inference import compilation
-from bayesmodels.inference.settings import read_settings
+from bayesmodels.inference.solvers import read_settings
+from bayesmodels.mixed.imputation import state_likelihood
 
 
 @pytest.fixture
@@ -21,20 +21,8 @@ def uncompiled():
 
 def specified(X, y, **options):
     settings = read_settings(textbook(**options).get_params())
-    likelihood = Likelihood.of_rows(settings.family, read_training(X, y, None), False)
+    likelihood = state_likelihood(settings.family, read_training(X, y, None), False)
     return settings.prior.resolved(likelihood).specification(likelihood)
-
-
-def prior_of(specification):
-    return specification.declare.__self__
-
-
-def sampled_model(specification):
-    return prior_of(specification).sampled_model(specification)
-
-
-def graph_for(specification):
-    return compilation.graph_for(specification, prior_of(specification))
 
 
 class Probe:

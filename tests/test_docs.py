@@ -38,6 +38,7 @@ def pages_with_code():
 
 
 @pytest.mark.parametrize("page", list(pages_with_code()))
+@pytest.mark.thorough(but=1)
 def test_a_page(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
@@ -57,7 +58,7 @@ def test_the_gallery_has_every_plot():
 
 
 def test_the_map_of_the_code_names_what_is_there():
-    page = (ROOT / "docs" / "architecture.md").read_text()
+    page = (ROOT / "docs" / "contributing.md").read_text()
     named = re.findall(r"`(?:\w+\.)?(\w+)` in `([\w/]+\.py)`", page)
     assert len(named) > 10
     for name, path in named:

@@ -23,6 +23,7 @@ def imports_by_string(source):
     return names & BY_STRING
 
 
+@pytest.mark.thorough
 def test_no_module_is_imported_by_string():
     for path in Path(bm.__file__).parent.rglob("*.py"):
         assert not imports_by_string(path.read_text()), path
@@ -35,6 +36,7 @@ def test_an_import_by_string_is_seen(source):
     assert imports_by_string(source)
 
 
+@pytest.mark.thorough
 def test_exact_draws_reach_arviz_without_loading_our_pymc_code():
     code = """
 import sys, bayesmodels as bm

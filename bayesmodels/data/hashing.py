@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 from scipy.special import bdtrc
 
-from bayesmodels.data.categories import hash_levels
-from bayesmodels.data.tables import Columns, LabelledRows, TrainingSet
-from bayesmodels.numerics.arrays import Array, Rows, map_blocks
+from bayesmodels.data.labels import hash_levels
+from bayesmodels.data.tables import Data, looked_up
+from bayesmodels.numerics import Array, Rows, map_blocks
 
 SAMPLE_SIZE = 1_000
 _FEWEST_PER_CLASS = 2
@@ -27,14 +27,13 @@ _FEWEST_DISTINCT = 8
 _BY_CHANCE = 1e-6
 
 
-def bounded_sample(rows: LabelledRows, n_classes: int, size: int = SAMPLE_SIZE) -> LabelledRows:
+def bounded_sample(rows: Data, size: int = SAMPLE_SIZE) -> Data:
     """Return about `size` distinct rows at most, each weighted by its copies.
 
     Classes get equal quotas, so a rare class is kept whole.
     """
-    hashes = row_hashes(rows.values)
-    if rows.level_hashes is not None:
-        hashes ^= _mix(row_hashes(rows.level_hashes))
+    n_classes = len(rows.classes)
+    hashes = row_hashes(_with_levels_hashed(rows.values, rows))
     rows_per_class = np.maximum(np.bincount(rows.codes, minlength=n_classes), 1)
     # Sort only the rows that can make their quota; ties can force a wider look.
     reach = 2.0 * largest_quota(rows_per_class, size) + 16
@@ -54,16 +53,13 @@ def bounded_sample(rows: LabelledRows, n_classes: int, size: int = SAMPLE_SIZE) 
     return replace(rows.take(near[first[kept]]), weights=copies[kept])
 
 
-def typical_gaps(training: TrainingSet) -> Array | None:
-    """Return masks of gaps, (K, n, D), each as often as its class has it, if there are any."""
-    if not training.incomplete:
+def typical_gaps(rows: Data) -> Array | None:
+    """Return masks of missing values, (K, n, D), each as often as its class has it, if any."""
+    if not rows.incomplete:
         return None
-    rows = training.rows
-    n_classes = len(training.classes)
-    masks = LabelledRows(np.isnan(rows.values).astype(np.float64), rows.codes, rows.weights)
-    patterns = bounded_sample(masks, n_classes, size=len(rows))
+    patterns = bounded_sample(rows.with_values(1.0 * np.isnan(rows.values)), size=len(rows))
     levels = (np.arange(_TYPICAL_GAPS) + 0.5) / _TYPICAL_GAPS
-    found = np.zeros((n_classes, _TYPICAL_GAPS, len(training.columns)), dtype=bool)
+    found = np.zeros((len(rows.classes), _TYPICAL_GAPS, len(rows.columns)), dtype=bool)
     for k in np.unique(patterns.codes):
         own = patterns.take(patterns.codes == k)
         cumulative = own.frequencies.cumsum() / own.frequencies.sum()
@@ -71,13 +67,16 @@ def typical_gaps(training: TrainingSet) -> Array | None:
     return found
 
 
-def weighted_to(sample: LabelledRows, count: Array) -> LabelledRows:
-    """Scale each class's weights so that they add up to its true count."""
-    held = sample.counts(len(count))
-    return replace(sample, weights=sample.frequencies * count[sample.codes] / held[sample.codes])
+def _with_levels_hashed(values: Array, rows: Data) -> Array:
+    """Put a hash for each level, since a position would change when a batch brings new levels."""
+    values = values.copy() if rows.columns.coded else values
+    for at, levels in rows.columns.coded.items():
+        hashes = hash_levels(levels) * (len(levels) > 1)
+        values[:, at] = looked_up(hashes, rows.values[:, at], missing=0)
+    return values
 
 
-def _weights_of(rows: LabelledRows, positions: Array) -> Array:
+def _weights_of(rows: Data, positions: Array) -> Array:
     return np.ones(len(positions)) if rows.weights is None else rows.weights[positions]
 
 
@@ -136,15 +135,13 @@ class Fingerprint:
     hashes: Array | None = None
 
     @classmethod
-    def of(cls, values: Array, columns: Columns) -> Self:
-        """Hash rows (N, D) that have all the columns."""
-        given = _thinned(values)
-        mantissa, exponent = np.frexp(given)
-        values = np.ldexp(np.round(mantissa * 2**_BITS), exponent - _BITS)
-        for at, levels in columns.coded.items():
-            codes = np.nan_to_num(given[:, at], nan=-1).astype(np.intp)
-            values[:, at] = np.append(hash_levels(levels), 0)[codes] if len(levels) > 1 else 0
-        return cls._of_hashes(row_hashes(np.nan_to_num(values, nan=np.inf)))
+    def of(cls, rows: Data) -> Self:
+        """Hash rows that have all the columns."""
+        rows = rows.take(_evenly(len(rows)))
+        mantissa, exponent = np.frexp(rows.values)
+        rounded = np.ldexp(np.round(mantissa * 2**_BITS), exponent - _BITS)
+        values = _with_levels_hashed(rounded, rows)
+        return cls._of_hashes(row_hashes(np.where(np.isnan(values), np.inf, values)))
 
     @classmethod
     def _of_hashes(cls, hashes: Array) -> Self:
@@ -152,7 +149,8 @@ class Fingerprint:
 
     def __add__(self, other: Self) -> Self:
         """Add the rows of another batch."""
-        return self._of_hashes(_thinned(np.append(self.hashes, other.hashes)))  # type: ignore[arg-type]
+        hashes = np.append(self.hashes, other.hashes)  # type: ignore[arg-type]
+        return self._of_hashes(hashes[_evenly(len(hashes))])
 
     def overlaps(self, other: Self) -> bool | None:
         """Tell whether many rows of either are in the other, or return `None` if none can tell."""
@@ -178,5 +176,5 @@ def _recur(hashes: Array, among: Array) -> bool:
     return bool(notable and bdtrc(matches - 1, rows, chance) < _BY_CHANCE)
 
 
-def _thinned(rows: Array) -> Array:
-    return rows[:: -(-len(rows) // _MOST_ROWS)]
+def _evenly(count: int) -> slice:
+    return slice(None, None, -(-count // _MOST_ROWS))

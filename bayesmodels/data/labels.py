@@ -6,22 +6,41 @@ if they differ only by letter case, inner spaces or stray marks. Alike values ca
 genotypes "AA" and "Aa" are, so training never merges them.
 """
 
+import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from sklearn import exceptions
 
-from bayesmodels.data.arguments import MOST_CLASSES, check_finite
-from bayesmodels.data.parsing import UNINDEXED, in_plain_dtype, index_of
-from bayesmodels.errors import DataWarning, InputError, is_screened, listing, plain, warn
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.data.parsing import (
+    DATE,
+    DATE_TYPES,
+    SEPARATORS,
+    UNINDEXED,
+    in_plain_dtype,
+    index_of,
+    is_real,
+    not_numbers,
+)
+from bayesmodels.errors import (
+    MOST_CLASSES,
+    DataWarning,
+    InputError,
+    check_finite,
+    is_auto,
+    is_screened,
+    listing,
+    plain,
+    warn,
+)
+from bayesmodels.numerics import EPSILON, Array
 
 _INVISIBLE = re.compile(
     r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
@@ -337,3 +356,291 @@ def known_codes(labels: Array, classes: Array) -> Array:
             f"{listing(classes)}. Use the labels of the fit."
         )
     return codes
+
+
+# --------------------------------------------------------------------------------------------------
+# Categorical columns: which they are, their levels, and their values as positions among those.
+
+
+Levels: TypeAlias = tuple[Any, ...]
+
+MOST_LEVELS = 1_000
+_MOST_RANDOM_LEVELS = 100_000
+FEWEST_TO_SHOW_TWO_VALUES = 6  # fewer measurements may take only two values by chance
+_FEW_LEVELS = 10  # so many may be named by numbers, as in "1st" or "18-24"
+_NUMBER = r"[-+]?(\d[\d., ]*|[.,]\d+)(e[-+]?\d+)?"
+_PLAIN_NUMBER = re.compile(rf"[<>=~]* ?{_NUMBER}", re.IGNORECASE)
+_NUMBER_WITH_UNIT = re.compile(rf"\W{{0,2}}{_NUMBER} ?[^\d\s]{{0,8}}", re.IGNORECASE)
+_OF_A_MIXED_MODEL = ("covariates", "censored", "random_effects")
+_BAND = re.compile(
+    r"[<>=\u2264\u2265]+ ?[\d.,]+|[\d.,]+ ?(\+|[-\u2013] ?[\d.,]+)"
+)  # as in "<40" or "40-60"
+_IF_CATEGORIES = "If these are categories, list the column in categorical=."
+
+
+class ColumnRoles(NamedTuple):
+    """The arguments that give columns their roles, of which `categorical` is `auto` or `listed`.
+
+    In `batches`, a column's values so far settle nothing.
+    """
+
+    auto: bool = False
+    listed: tuple[Hashable, ...] = ()
+    covariates: tuple[Hashable, ...] = ()
+    censored: tuple[Hashable, ...] = ()
+    random_effects: tuple[Hashable, ...] = ()
+    batches: bool = False
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Check whichever of them are among an estimator's arguments."""
+        auto = is_auto(categorical := arguments.get("categorical"))
+        listed = () if auto else _column_list("categorical", categorical, "None, 'auto'")
+        covariates, censored, effects = (
+            _column_list(x, arguments.get(x)) for x in _OF_A_MIXED_MODEL
+        )
+        return cls(auto, listed, covariates, censored, effects)
+
+    @property
+    def mixed_arguments(self) -> str:
+        """Name whichever of the mixed model's arguments were given, for a message."""
+        return " or ".join(f"{x}=" for x in _OF_A_MIXED_MODEL if getattr(self, x))
+
+    def random_effects_in(self, names: Sequence[Hashable]) -> tuple[int, ...]:
+        """Return the positions of the random effects, which cannot be covariates too."""
+        effects = set(column_positions("random_effects", self.random_effects, names))
+        if both := effects.intersection(column_positions("covariates", self.covariates, names)):
+            raise InputError(
+                f"Column(s) {listing(names[at] for at in sorted(both))} are in both covariates= "
+                "and random_effects=. Use the second if new cases may bring new levels, and else "
+                "the first."
+            )
+        return tuple(sorted(effects))
+
+    def censored_in(self, names: Sequence[Hashable]) -> tuple[int, ...]:
+        """Return the positions of the censored columns, which can have no other role."""
+        censored = set(column_positions("censored", self.censored, names))
+        roles = ("covariates", "random_effects", "categorical")
+        for role, others in zip(
+            roles, (self.covariates, self.random_effects, self.listed), strict=True
+        ):
+            if both := censored.intersection(column_positions(role, others, names)):
+                raise InputError(
+                    f"Column(s) {listing(names[at] for at in sorted(both))} are in both censored= "
+                    f"and {role}=, but only a numeric feature can be censored. Leave them out of "
+                    f"{role}=, or cut them into categories and leave them out of censored=."
+                )
+        return tuple(sorted(censored))
+
+    def levels_in(self, frame: pd.DataFrame) -> dict[int, Levels]:
+        """Return the levels of each categorical column, by position."""
+        _refuse_title_line(frame)
+        names = frame.columns.tolist()
+        listed = column_positions("categorical", self.listed, names)
+        covariates = column_positions("covariates", self.covariates, names)
+        listed += [at for at in covariates if _is_declared_or_banded(frame.iloc[:, at])]
+        censored = self.censored_in(names)
+        effects = self.random_effects_in(names)
+        return {
+            at: levels_of(column, name, most=_MOST_RANDOM_LEVELS if at in effects else MOST_LEVELS)
+            for at, (name, column) in enumerate(frame.items())
+            if at in (*listed, *effects) or (at not in censored and self._takes(column, name))
+        }
+
+    def _takes(self, column: pd.Series, name: Hashable) -> bool:
+        declared = isinstance(column.dtype, pd.CategoricalDtype)
+        if column.dtype.kind == "O" and _holds_text(column):
+            _refuse_other_text(column.dropna().astype(object), name, declared=declared)
+            return True
+        if not self.auto:
+            return False
+        if declared or pd.api.types.infer_dtype(column) == "boolean":
+            return True
+        return not self.batches and column.dtype.kind in "iuf" and _is_two_valued(column)
+
+
+def _column_list(name: str, argument: Any, others: str = "None") -> tuple[Hashable, ...]:
+    if argument is None:
+        return ()
+    names = np.asarray(argument, dtype=object) if hasattr(argument, "__array__") else argument
+    listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else None
+    if listed is None or any(isinstance(x, bool | np.bool_) for x in listed):
+        raise InputError(f"{name} must be {others} or a list of column names, not {argument!r}.")
+    return listed
+
+
+def column_positions(argument: str, wanted: Iterable[Any], names: Sequence[Hashable]) -> list[int]:
+    """Find columns by name, or else by position."""
+    places = {at: at for at in range(len(names))} | {name: at for at, name in enumerate(names)}
+    wanted = [joined_name(x) if isinstance(x, tuple) and x not in names else x for x in wanted]
+    if absent := [x for x in wanted if not isinstance(x, Hashable) or x not in places]:
+        raise InputError(
+            f"{argument} names {listing(absent)}, but the columns of X are {listing(names)}."
+        )
+    return [places[name] for name in wanted]
+
+
+def joined_name(parts: tuple[Any, ...]) -> str:
+    """Return the one name of a column that has several rows of headings."""
+    return " ".join(map(str, parts))
+
+
+def levels_of(
+    column: pd.Series, name: Hashable, known: Levels = (), most: int = MOST_LEVELS
+) -> Levels:
+    """Return the values that occur, written as any `known` ones are. A blank is no value."""
+    found = unified([x for x in _distinct(column, name)[1] if x is not None])
+    places = positions(found, known, alike=False)
+    found = [x if at < 0 else known[at] for x, at in zip(found, places, strict=True)]
+    levels = merged_levels(found, (), name, most)
+    refuse_alike([*known, *levels], f"column {name!r} of X", column)
+    return levels
+
+
+def merged_levels(
+    first: Iterable[Any], second: Iterable[Any], name: Hashable, most: int = MOST_LEVELS
+) -> Levels:
+    """Return all the levels in one order, whatever the order of the rows."""
+    levels = {*first, *second}
+    if len(levels) > most:
+        raise InputError(
+            f"Column {name!r} of X has {len(levels):,} levels, past the limit of {most:,}. "
+            "Leave it out if it is an ID or a measurement, or merge its rare levels. Sites, "
+            "plates and the like belong in random_effects=."
+        )
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def encode(column: pd.Series, levels: Levels, name: Hashable, *, covariate: bool = False) -> Array:
+    """Return each value's position among the levels, or NaN if it is missing or unseen."""
+    codes, found = _distinct(column, name)
+    places = positions(found, levels)
+    unseen = [x for x, at in zip(found, places, strict=True) if x is not None and at < 0]
+    if unseen and covariate:
+        raise InputError(
+            f"Covariate {name!r} holds {listing(unseen)}, which no training row had, so its effect "
+            f"is unknown. The known levels are {listing(levels)}. Merge rare levels, or list "
+            "the column in random_effects=, which allows new ones."
+        )
+    if unseen:
+        warn(
+            f"Column {name!r} of X holds {listing(unseen)}, which no training row had, so it is "
+            f"treated as missing there. The known levels are {listing(levels)}."
+        )
+    return np.append(np.where(places < 0, np.nan, places), np.nan)[codes]
+
+
+def encode_with_new_levels(column: pd.Series, levels: Levels, name: Hashable) -> Array:
+    """Return each value's position among the levels, where any new ones follow the known."""
+    codes, found = _distinct(column, name)
+    places = positions(found, levels).astype(np.float64)
+    new = np.flatnonzero(places < 0)
+    spellings = pd.Series(unified([found[at] for at in new]), dtype=object)
+    places[new] = len(levels) + pd.factorize(spellings)[0]
+    places[[x is None for x in found]] = np.nan
+    return np.append(places, np.nan)[codes]
+
+
+def may_be_two_valued(X: pd.DataFrame | Array) -> bool:
+    """Tell from its first rows whether a table of numbers could have a column of two values."""
+    head = np.sort(np.asarray(X[:FEWEST_TO_SHOW_TWO_VALUES], dtype=np.float64), axis=0)
+    return bool(((head[1:] > head[:-1]).sum(axis=0) < 2).any())
+
+
+def hash_levels(levels: Levels) -> Array:
+    """Return a number for each level that stays the same when later rows bring new levels."""
+    exact = (x if isinstance(x, str) or float(x) != x else float(x) for x in levels)
+    texts = map(repr, exact)
+    digests = (hashlib.blake2b(text.encode(), digest_size=6).digest() for text in texts)
+    return np.array([int.from_bytes(digest) for digest in digests], dtype=np.float64)
+
+
+def _distinct(column: pd.Series, name: Hashable) -> tuple[Array, list[Any]]:
+    """Return codes, with -1 where missing, and the plain values, with `None` for a blank."""
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:  # a list or the like
+        raise not_numbers(column.dropna().to_numpy(), name) from None
+    return codes, [_as_level(plain(value), name) for value in found]
+
+
+def _as_level(value: Any, name: Hashable) -> Any:
+    if isinstance(value, str):
+        return tidy(value) or None
+    if isinstance(value, (pd.Interval, *DATE_TYPES)):  # an interval is from pandas.cut
+        return str(value).removesuffix(" 00:00:00")
+    if not is_real(type(value)):
+        raise not_numbers(np.fromiter([value], dtype=object), name)
+    return value if isinstance(value, bool) else int(value) if value % 1 == 0 else float(value)
+
+
+def _is_declared_or_banded(covariate: pd.Series) -> bool:
+    if covariate.dtype.kind != "O" or covariate.dtype == "category":
+        return covariate.dtype == "category"
+    return all(_BAND.fullmatch(text.strip()) for text in set(covariate.dropna().astype(str)))
+
+
+def _holds_text(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.StringDtype):
+        return True
+    values = column.cat.categories if hasattr(column, "cat") else column
+    return any(issubclass(kind, str | pd.Interval) for kind in set(map(type, values)))
+
+
+def _is_two_valued(column: pd.Series) -> bool:
+    # A measurement shows itself in its first rows, and hashing a long column is slow.
+    if len(set(column.head(FEWEST_TO_SHOW_TWO_VALUES).dropna())) > 2:
+        return False
+    values = np.sort(np.asarray(column.dropna().unique()[:3], dtype=np.float64))
+    # An infinity, or a difference that is only rounding, is left to the checks of numbers.
+    if len(values) != 2 or not np.ptp(values) > 4 * EPSILON * np.abs(values).max():
+        return False
+    return values.tolist() == [0, 1] or column.count() >= FEWEST_TO_SHOW_TWO_VALUES
+
+
+def _refuse_title_line(frame: pd.DataFrame) -> None:
+    """Catch a file read under its title, when pandas puts all but one column in the index."""
+    if frame.shape[1] > 1 or frame.index.nlevels < 2 or any(frame.index.names) or len(frame) < 2:
+        return
+    header, row = (_PLAIN_NUMBER.fullmatch(str(frame.index[at][0])) for at in (0, 1))
+    if row and not header:
+        raise InputError(
+            f"X has the one column {frame.columns[0]!r}, and its index starts with "
+            f"{frame.index[0]!r}. If the file has a title, use pandas.read_csv(..., skiprows=1)."
+        )
+
+
+def _refuse_other_text(entries: pd.Series, name: Hashable, *, declared: bool) -> None:
+    """Refuse text that is really numbers, dates or identifiers."""
+    counts = entries.astype(str).str.strip().value_counts().drop("", errors="ignore")
+    if counts.empty or (declared and len(counts) <= _FEW_LEVELS):
+        return
+
+    def matching(pattern: re.Pattern[str]) -> pd.Series:
+        return counts[[pattern.fullmatch(text) is not None for text in counts.index]]
+
+    numbers = matching(_PLAIN_NUMBER)
+    unsplit = any(mark in str(name) for mark in SEPARATORS)
+    if (
+        unsplit
+        or 2 * numbers.sum() >= counts.sum()
+        or 2 * len(numbers) > max(len(counts), _FEW_LEVELS)
+        or 2 * matching(DATE).sum() >= counts.sum()
+    ):
+        raise InputError(f"{not_numbers(entries.to_numpy(), name)} {_IF_CATEGORIES}")
+    if _identifies_rows(counts):
+        raise InputError(
+            f"Column {name!r} of X has {len(counts):,} different texts in {counts.sum():,} rows, "
+            f"such as {counts.index[0]!r}, so it looks like an ID, a note, or numbers with units. "
+            f"Leave it out, or strip the units. {_IF_CATEGORIES}"
+        )
+    with_units = matching(_NUMBER_WITH_UNIT)
+    if len(with_units) > max(2 * _FEW_LEVELS, 0.9 * len(counts)) and not declared:
+        raise InputError(f"{not_numbers(entries.to_numpy(), name)} {_IF_CATEGORIES}")
+
+
+def _identifies_rows(counts: pd.Series) -> bool:
+    """Tell whether nearly every row has its own text, among enough rows for that to mean much."""
+    rows = counts.sum()
+    numbered = counts.index.str.contains(r"\d").all()
+    return len(counts) > (0.9 if numbered else 0.95) * rows and rows >= (6 if numbered else 20)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from numbers import Number
 from typing import Any
 
@@ -15,7 +15,7 @@ import xarray as xr
 from scipy.sparse import issparse
 
 from bayesmodels.errors import InputError, InputTypeError, listing, plain
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics import Array
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,[\d,.]+(e[-+]?\d+)?", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -27,8 +27,8 @@ DATE = re.compile(
 DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _BOUND = re.compile(r"[<>\u2264\u2265]=? ?([-+]?[\d.,]+(e[-+]?\d+)?|[LU]*O[DQ])", re.IGNORECASE)
 _BOUND_REMEDY = (
-    "which is a bound and not a gap: making it NaN would throw its evidence away. List the column "
-    "in censored=, when you fit a GaussianClassifier or a StackedClassifier."
+    "which is censored and not missing: making it NaN would throw its evidence away. List the "
+    "column in censored=, when you fit a GaussianClassifier or a StackedClassifier."
 )
 SEPARATORS = ";\t|"
 NOT_SPLIT = "The file's columns were not split: use pandas.read_csv(..., sep={!r})."
@@ -39,12 +39,17 @@ _DATE_REMEDY = (
 
 UNINDEXED = object()  # the name of an index that was made up, for rows that came with none
 
-_SIDES = {"": 0, "<": -1, "\u2264": -1, ">": 1, "\u2265": 1}
-_CELL = re.compile(
-    r"(?:([<>\u2264\u2265])=?)?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)", re.IGNORECASE
+_ENDS = {"": np.nan, "<": -np.inf, "\u2264": -np.inf, ">": np.inf, "\u2265": np.inf}
+_NUMBER = r"([-+]?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?)"
+_CELL = re.compile(rf"(?:([<>\u2264\u2265])=?)?\s*{_NUMBER}", re.IGNORECASE)
+_BETWEEN = re.compile(
+    rf"[(\[]? ?{_NUMBER}(?: ?[-\u2013;] ?|, | to | ?\.\. ?){_NUMBER} ?[)\]]?", re.IGNORECASE
 )
-_NO_NUMBER = re.compile(
-    r"[<>\u2264\u2265]\D*|n\.?d\.?|b[dq]l|[bul]*lo[dq]|(below|above|not det|undet).*", re.IGNORECASE
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # or else three decimals
+_NO_LIMIT = re.compile(
+    r"[<>\u2264\u2265]\D*|n[./]?d\.?|b[dq]l|[ab]l[dq]|[bul]*lo[dq]|(below|above|not det|undet).*"
+    r"|\*[\d.,]+|[\d.,]+\*",
+    re.IGNORECASE,
 )
 
 
@@ -92,6 +97,8 @@ def not_numbers(entries: Array, name: Hashable) -> InputError:
         return InputError(f"{start} Turn the bytes into text with .str.decode('utf-8').")
     if bounds := [x for x in unparsed if isinstance(x, str) and _BOUND.fullmatch(x.strip())]:
         return InputError(f"Column {name!r} of X holds {bounds[0]!r}, {_BOUND_REMEDY}")
+    if marks := [x for x in unparsed if isinstance(x, str) and _NO_LIMIT.fullmatch(x.strip())]:
+        return _without_limit(marks[0], name)
     if isinstance(example, str):
         return InputError(
             f"{start} {_text_remedy(example, name, wrong, len(unparsed), len(entries))}"
@@ -248,50 +255,65 @@ def _as_matrix(X: Any) -> Array:
 
 
 # --------------------------------------------------------------------------------------------------
-# Columns in which a cell such as "<0.7" says only that the value is beyond a limit.
+# Censored columns. A cell such as "<0.7" gives only a limit of its value, or two.
 
 
-def read_bounded(column: pd.Series, name: Hashable) -> tuple[Array, Array]:
-    """Return each cell's value or limit, and its side: -1 if below that, 1 if above, or else 0."""
+def read_censored(column: pd.Series, name: Hashable) -> tuple[Array, Array]:
+    """Return each cell's value or limit, and the other end of its interval if it is censored."""
     if column.dtype.kind != "O":
-        return read_column(column, name), np.zeros(len(column), dtype=np.int8)
+        return read_column(column, name), np.full(len(column), np.nan)
     try:
         codes, cells = pd.factorize(column.astype(object))
     except TypeError:  # a list or the like
         raise not_numbers(column.dropna().to_numpy(), name) from None
-    values, sides = np.array([*(_read_cell(cell, name) for cell in cells), (np.nan, 0)]).T
-    return values[codes], sides[codes].astype(np.int8)
+    values, ends = np.array([*(_read_cell(cell, name) for cell in cells), (np.nan, np.nan)]).T
+    return values[codes], ends[codes]
 
 
-def refuse_lone_limits(values: Array, sides: Array, names: Sequence[Hashable]) -> None:
-    """Refuse a column of training rows, (N, D), that says only on which side of one limit it is."""
-    for name, column, side in zip(names, values.T, sides.T, strict=True):
-        present = ~np.isnan(column)
-        if side.any() and np.ptp(column[present]) == 0 and np.ptp(side[present]) > 0:
-            raise InputError(
-                f"Column {name!r} of X says only on which side of {column[present][0]:g} each "
-                "value is, which cannot fix both a mean and a variance. List it in categorical=, "
-                "and not in censored=."
-            )
-
-
-def _read_cell(cell: Any, name: Hashable) -> tuple[float, int]:
+def _read_cell(cell: Any, name: Hashable) -> tuple[float, float]:
     if is_real(type(cell)):
-        return float(cell), 0
+        return float(cell), np.nan
+    if isinstance(cell, pd.Interval):
+        return _interval(cell.left, cell.right)
     if not isinstance(cell, str):
         raise not_numbers(np.fromiter([cell], dtype=object), name)
     text = cell.strip().replace("\u2212", "-")
     if not text:
-        return np.nan, 0
+        return np.nan, np.nan
     if found := _CELL.fullmatch(text):
-        return float(found[2]), _SIDES[found[1] or ""]
-    if _NO_NUMBER.fullmatch(text):
-        raise InputError(
-            f"Column {name!r} of X holds {cell!r}, a bound whose limit is not given. Put in the "
-            f"number, as in X.replace({cell!r}, '<0.5'). Do not make it NaN, which would throw its "
-            "evidence away."
-        )
+        return _read_number(found[2], name), _ENDS[found[1] or ""]
+    if found := _BETWEEN.fullmatch(text):
+        low, high = (_read_number(x, name) for x in found.groups())
+        if low <= high:
+            return _interval(low, high)
+    if _NO_LIMIT.fullmatch(text):
+        raise _without_limit(cell, name)
     raise InputError(
-        f"Column {name!r} of X holds {cell!r}, which is neither a number nor a bound such as "
-        "'<0.7' or '>500'. Use a decimal point, strip any units, and put NaN for a missing value."
+        f"Column {name!r} of X holds {cell!r}, which is neither a number nor a censored value such "
+        "as '<0.7', '>500' or '2 to 5'. Strip any units, and put NaN for a missing value."
+    )
+
+
+def _interval(low: float, high: float) -> tuple[float, float]:
+    """Put the upper limit first if it is finite, since a log allows only the other to be 0."""
+    if low == high or np.isinf([low, high]).all():
+        return (low if low == high else np.nan), np.nan
+    return (high, low) if np.isfinite(high) else (low, high)
+
+
+def _read_number(text: str, name: Hashable) -> float:
+    if _THOUSANDS.fullmatch(text):
+        raise InputError(
+            f"Column {name!r} of X holds {text!r}, whose comma may mark decimals or thousands. "
+            "Say which, with .str.replace(',', '.') or .str.replace(',', '')."
+        )
+    return float(text.replace(",", "."))
+
+
+def _without_limit(cell: str, name: Hashable) -> InputError:
+    return InputError(
+        f"Column {name!r} of X holds {cell!r}, which seems to be censored, but its limit is not "
+        f"given as such. Put in the number, as in X.replace({cell!r}, '<0.5'), and list the column "
+        "in censored=. NaN would throw its evidence away, so use that only for a value that was "
+        "never measured."
     )

@@ -1,71 +1,79 @@
-"""From a table, labels, weights and groups to the rows that a model can use."""
+"""From a user's table, labels, weights and groups to `Data` that a model can use."""
+
+from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from bayesmodels.data.arguments import check_finite
-from bayesmodels.data.categories import FEWEST_TO_SHOW_TWO_VALUES, ColumnRoles, column_positions
 from bayesmodels.data.folds import distinct_rows
 from bayesmodels.data.hashing import bounded_sample
 from bayesmodels.data.labels import (
+    FEWEST_TO_SHOW_TWO_VALUES,
+    ColumnRoles,
     as_vector,
+    column_positions,
+    encode,
     encode_labels,
+    encode_with_new_levels,
+    joined_name,
+    levels_of,
+    may_be_two_valued,
     read_labels,
     refuse_alike,
     tidy,
     unified,
 )
-from bayesmodels.data.parsing import refuse_lone_limits
-from bayesmodels.data.screening import screen, usual_range
-from bayesmodels.data.sufficient_stats import ClassStatistics, Tally, checked_statistics
-from bayesmodels.data.tables import (
-    ONLY_LABEL,
-    Columns,
-    LabelledRows,
-    Table,
-    TrainingSet,
-    read_table,
-)
-from bayesmodels.errors import FitError, InputError, listing, warn
-from bayesmodels.numerics.arrays import Array, has_nan
+from bayesmodels.data.parsing import as_frame_or_array, read_censored, read_column
+from bayesmodels.data.screening import screen
+from bayesmodels.data.sufficient_stats import ClassStatistics, SufficientStats, checked_statistics
+from bayesmodels.data.tables import Data, Schema
+from bayesmodels.errors import FitError, InputError, check_finite, listing, warn
+from bayesmodels.numerics import Array, extremes, has_nan
 
 
 def read_training(
     X: Any,
     y: Any,
     sample_weight: Any,
-    like: Columns | None = None,
+    like: Schema | None = None,
     groups: Any = None,
     **options: Any,
-) -> TrainingSet:
+) -> Data:
     """Read labelled rows, with the options of `read_table`. A row of zero weight is absent."""
-    table = read_table(X, like, **options)
-    return training_set(table, y, sample_weight, groups, options.get("roles"), first=like is None)
+    data = read_table(X, like, **options)
+    return _screened(data, y, sample_weight, groups, options.get("roles"), first=like is None)
 
 
-def training_set(
-    table: Table, y: Any, sample_weight: Any, groups: Any, roles: ColumnRoles | None, *, first: bool
-) -> TrainingSet:
+def read_sample(X: Any, sample_weight: Any, like: Schema | None = None, **options: Any) -> Data:
+    """Read unlabelled rows as a single class."""
+    data = read_table(X, like, **options)
+    roles = options.get("roles")
+    return _screened(data, data.codes, sample_weight, None, roles, first=not like).unlabelled()
+
+
+def _screened(
+    data: Data, y: Any, sample_weight: Any, groups: Any, roles: ColumnRoles | None, *, first: bool
+) -> Data:
     """Label a table's rows, and screen them. They are the `first` unless they add to a fit."""
-    index, columns, incomplete = table.pairing, table.columns, table.incomplete
+    index, incomplete = data.pairing, data.incomplete
     labels = read_labels(y, index)
-    if table.sides is not None:
-        refuse_lone_limits(table.values, table.sides, columns.names)
     subjects = None if groups is None else read_subjects(groups, index)[0]
     weights = read_weights(sample_weight, index)
-    rows = LabelledRows(table.values, labels, weights, sides=table.sides, subjects=subjects)
+    data = replace(data, weights=weights, subjects=subjects, cases=None)
     if weights is not None and not weights.all():
-        rows, index = rows.take(weights > 0), index[weights > 0]
-        incomplete = has_nan(rows.values)
-        columns = _drop_absent_levels(rows.values, columns)
-    classes, codes = encode_labels(rows.codes, index, y)
-    training = TrainingSet(replace(rows, codes=codes), classes, columns, incomplete)
-    stated = column_positions("categorical", roles.listed if roles else (), columns.names)
-    screen(training, first=first, stated=stated, label=getattr(y, "name", None))
-    return training
+        data, labels, index = data.take(weights > 0), labels[weights > 0], index[weights > 0]
+        incomplete = data.incomplete
+        data = replace(data, columns=_drop_absent_levels(data.values, data.columns))
+    classes, codes = encode_labels(labels, index, y)
+    data = replace(data, codes=codes, classes=classes)
+    vars(data)["incomplete"] = incomplete  # which saves a pass over a long table
+    stated = column_positions("categorical", roles.listed if roles else (), data.columns.names)
+    screen(data, first=first, stated=stated, label=getattr(y, "name", None))
+    return data
 
 
 def read_subjects(groups: Any, index: pd.Index) -> tuple[Array, pd.Index]:
@@ -95,26 +103,6 @@ def read_subjects(groups: Any, index: pd.Index) -> tuple[Array, pd.Index]:
     return numbers, pd.Index(list(names), tupleize_cols=False)
 
 
-def read_sample(
-    X: Any, sample_weight: Any, like: Columns | None = None, **options: Any
-) -> TrainingSet:
-    """Read unlabelled rows as a single class."""
-    table = read_table(X, like, **options)
-    labels = np.zeros(len(table), dtype=np.int8)
-    found = training_set(table, labels, sample_weight, None, options.get("roles"), first=not like)
-    return replace(found, classes=np.array([ONLY_LABEL]))
-
-
-def _drop_absent_levels(values: Array, columns: Columns) -> Columns:
-    """Keep the levels that these rows have, and renumber them in place."""
-    kept = {}
-    for at, levels in columns.levels.items():
-        present = ~np.isnan(values[:, at])
-        found, values[present, at] = np.unique(values[present, at], return_inverse=True)
-        kept[at] = tuple(levels[int(code)] for code in found)
-    return replace(columns, levels=kept)
-
-
 def read_weights(sample_weight: Any, index: pd.Index) -> Array | None:
     """Return frequencies: a weight of 3 means that the row was seen three times."""
     if sample_weight is None:
@@ -130,12 +118,185 @@ def read_weights(sample_weight: Any, index: pd.Index) -> Array | None:
     return weights
 
 
+def _drop_absent_levels(values: Array, columns: Schema) -> Schema:
+    """Keep the levels that these rows have, and renumber them in place."""
+    kept = {}
+    for at, levels in columns.coded.items():
+        present = ~np.isnan(values[:, at])
+        found, values[present, at] = np.unique(values[present, at], return_inverse=True)
+        kept[at] = tuple(levels[int(code)] for code in found)
+    covariates = {at: kept.pop(at, None) for at in columns.covariates}
+    return replace(columns, levels=kept, covariates=covariates)
+
+
+def read_table(
+    X: Any,
+    like: Schema | None = None,
+    *,
+    owner: str = "the model",
+    roles: ColumnRoles | None = None,
+    ignored: Array | None = None,
+) -> Data:
+    """Read features. With `like`, take the columns that `owner` was fitted to, in that order.
+
+    With `roles` these are training rows, which may bring levels of their own. The columns in
+    the mask `ignored` may hold anything, and have NaN for what is not a number.
+    """
+    labelled = isinstance(X, pd.DataFrame | xr.Dataset | xr.DataArray)
+    X = as_frame_or_array(X)
+    if isinstance(X, pd.DataFrame):
+        X = _match_columns(X, like)
+        columns = Schema(tuple(X.columns.tolist()), named=not _is_positional(X.columns))
+        index = X.index
+    else:
+        columns = Schema.unnamed(X.shape[1])
+        index = pd.RangeIndex(len(X))
+    positional = _is_positional(index) and not (labelled and columns.named)
+    _check_shape(X.shape, like, owner)
+    if like is not None and like.named and not columns.named:
+        warn(
+            f"X has no column names, so its columns are taken to be {listing(like.names)}, in "
+            "that order. Pass a DataFrame to have them matched by name."
+        )
+    columns = like or columns
+    if roles is not None:
+        columns = _with_roles(X, columns, roles) if like is None else _with_new_levels(X, like)
+    values, ends = _as_floats(X, columns, ignored)
+    data = replace(Data.of(values, columns), ends=ends, cases=None if positional else index)
+    vars(data)["incomplete"] = _check_infinities_and_gaps(values, columns, index)
+    _require_covariates(data, is_training=roles is not None)
+    return data
+
+
+def read_columns(X: Any, like: Schema | None = None) -> Schema:
+    """Read the numeric columns of a table with no rows."""
+    X = as_frame_or_array(X)
+    names = X.columns if isinstance(X, pd.DataFrame) else None
+    return read_table(pd.DataFrame(np.zeros((1, X.shape[1])), columns=names), like).columns
+
+
+def _is_positional(names: pd.Index) -> bool:
+    return names.equals(pd.RangeIndex(len(names)))
+
+
+def _match_columns(frame: pd.DataFrame, like: Schema | None) -> pd.DataFrame:
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis([*map(joined_name, frame.columns)], axis=1)
+    if like is not None and frame.columns.tolist() != list(like.names):
+        absent = [name for name in like.names if name not in frame.columns]
+        if not absent:
+            frame = frame[list(like.names)]
+        elif like.named and not _is_positional(frame.columns):
+            raise InputError(
+                f"X lacks the column(s) {listing(absent)} that the model was fitted to; it has "
+                f"{listing(frame.columns)}. Rename them, or add a column of NaN for a feature "
+                "that was not measured."
+            )
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise InputError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return frame
+
+
+def _check_shape(shape: tuple[int, ...], like: Schema | None, owner: str) -> None:
+    for size, unit, axis in zip(shape, ("sample", "feature"), ("rows", "columns"), strict=True):
+        if size == 0:
+            raise InputError(
+                f"X has no {axis}: 0 {unit}(s) (shape={shape}) while a minimum of 1 is required. "
+                "Check the filter or file that produced it."
+            )
+    if like is not None and shape[1] != len(like):
+        raise InputError(
+            f"X has {shape[1]} features, but {owner} is expecting {len(like)} features as input. "
+            "Pass the same columns as in fit, with NaN for a feature that was not measured."
+        )
+
+
+def _with_roles(X: pd.DataFrame | Array, columns: Schema, roles: ColumnRoles) -> Schema:
+    censored = roles.censored_in(columns.names)
+    effects = roles.random_effects_in(columns.names)
+    plain_numbers = _is_numeric(X) and not (roles.listed or effects)
+    if plain_numbers and not (roles.auto and may_be_two_valued(X)):
+        levels = {}
+    else:
+        levels = roles.levels_in(pd.DataFrame(X, copy=False))
+    given = {*column_positions("covariates", roles.covariates, columns.names), *effects}
+    covariates = {at: levels.pop(at, None) for at in sorted(given)}
+    return Schema(columns.names, columns.named, levels, covariates, censored, effects)
+
+
+def _with_new_levels(X: pd.DataFrame | Array, like: Schema) -> Schema:
+    columns = pd.DataFrame(X).iloc
+    levels = {at: levels_of(columns[:, at], like.names[at], x) for at, x in like.levels.items()}
+    return replace(like, levels=levels)
+
+
+def _is_numeric(X: pd.DataFrame | pd.Series | Array) -> bool:
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _as_floats(
+    X: pd.DataFrame | Array, columns: Schema, ignored: Array | None
+) -> tuple[Array, Array | None]:
+    """Return the values, and the other ends of any that are censored."""
+    coded = columns.coded
+    if _is_numeric(X) and not coded:
+        return np.asarray(X, dtype=np.float64), None
+    values = np.empty(X.shape)
+    ends = np.full(X.shape, np.nan)
+    for at, (_, column) in enumerate(pd.DataFrame(X).items()):
+        name = columns.names[at]
+        if ignored is not None and ignored[at] and (at in coded or not _is_numeric(column)):
+            values[:, at] = np.nan
+        elif at in columns.random_effects:
+            values[:, at] = encode_with_new_levels(column, coded[at], name)
+        elif at in coded:
+            values[:, at] = encode(column, coded[at], name, covariate=at in columns.covariates)
+        elif at in columns.censored:
+            values[:, at], ends[:, at] = read_censored(column, name)
+        else:
+            values[:, at] = read_column(column, name)
+    return values, None if np.isnan(ends).all() else ends
+
+
+def _require_covariates(data: Data, *, is_training: bool) -> None:
+    """Refuse missing covariates. A new case with no level of a random effect is at a new one."""
+    columns = data.columns
+    for at in columns.covariates:
+        missing = np.isnan(data.values[:, at])
+        if missing.any() and (is_training or at not in columns.random_effects):
+            raise InputError(
+                f"Covariate {columns.names[at]!r} is missing in row(s) "
+                f"{listing(data.index[missing])}, and the model has no distribution for a "
+                "covariate. Fill it in, or drop those rows, or use a model without this covariate "
+                "for them."
+            )
+
+
+def _check_infinities_and_gaps(values: Array, columns: Schema, index: pd.Index) -> bool:
+    """Refuse infinities, and tell whether any value is missing."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        # One pass clears most tables. A dot product would wake BLAS threads, which then spin.
+        if np.isfinite(np.einsum("nd->", values)):
+            return False
+    for name, column in zip(columns.names, values.T, strict=True):
+        rows = np.flatnonzero(np.isinf(column))
+        if rows.size:
+            raise InputError(
+                f"Column {name!r} of X holds {column[rows[0]]} in row(s) {listing(index[rows])}. "
+                "If that means a missing value, replace it with NaN: "
+                "numpy.where(numpy.isinf(X), numpy.nan, X), or X.replace(numpy.inf, numpy.nan)."
+            )
+    return has_nan(values)
+
+
 # --------------------------------------------------------------------------------------------------
 # Which columns and rows of a training set a model can use.
 
 
 def used_columns(
-    statistics: ClassStatistics, classes: Array, columns: Columns, also: Array | bool = False
+    statistics: ClassStatistics, classes: Array, columns: Schema, also: Array | bool = False
 ) -> Array:
     """Check the counts, and return a mask of the columns that vary or are `also` wanted."""
     count = statistics.count
@@ -160,50 +321,38 @@ def used_columns(
     return used
 
 
-def refuse_two_valued(tally: Tally, used: Array) -> None:
+def refuse_two_valued(stats: SufficientStats, used: Array) -> None:
     """Refuse numeric columns of batches that `categorical="auto"` would take as categories."""
-    if tally.sample is None or tally.statistics.count.sum() < FEWEST_TO_SHOW_TWO_VALUES:
+    if stats.sample is None or stats.statistics.count.sum() < FEWEST_TO_SHOW_TWO_VALUES:
         return
-    values = tally.sample.values
+    values = stats.sample.values
     two_valued = used & ((values == values.min(axis=0)) | (values == values.max(axis=0))).all(
         axis=0
     )
     if (two_valued := two_valued & (np.ptp(values, axis=0) > 0)).any():
         raise FitError(
-            f"Column(s) {listing(tally.columns.pick(two_valued))} have only two values, and in "
+            f"Column(s) {listing(stats.columns.pick(two_valued))} have only two values, and in "
             "batches nothing tells whether more will come. List them in categorical=, or pass "
             "categorical=None to take them as Gaussian."
         )
 
 
-class CompleteRows(NamedTuple):
-    """Rows with no gaps, in the `used` ones of the `columns`, and the value of each other column.
-
-    `span` is the usual range of the used ones.
-    """
-
-    rows: LabelledRows
-    columns: Columns
-    used: Array
-    constants: Array
-    span: Array
+def columns_in_use(data: Data, also: Array | bool = False) -> Array:
+    """Return the `used_columns` of rows that may be incomplete."""
+    filled = fill_idle_columns(data).mean_filled() if data.incomplete else data
+    return used_columns(checked_statistics(filled), data.classes, data.columns, also)
 
 
-def complete_rows(training: TrainingSet, *, keep_constant: bool = False) -> CompleteRows:
-    """Fill in the missing values, and leave out the idle columns."""
-    rows = training.rows
-    classes = training.classes
-    empty = training.empty_columns()
-    if training.incomplete:
-        rows = _hot_deck(replace(rows, values=fill_idle_columns(rows.values)), classes)
-    statistics = checked_statistics(rows, training.columns, len(classes))
-    used = used_columns(statistics, classes, training.columns, ~empty & keep_constant)
-    constants = np.where(empty | used, np.nan, rows.values[0])
-    span = usual_range(statistics.mean, statistics.variances)
-    return CompleteRows(rows.with_columns(used), training.columns, used, constants, span[:, used])
+def complete_rows(data: Data, *, keep_constant: bool = False) -> tuple[Data, Array]:
+    """Return the rows with their missing values filled in, and a mask of the columns to use."""
+    empty = data.empty_columns
+    if data.incomplete:
+        data = _hot_deck(fill_idle_columns(data))
+    used = columns_in_use(data, ~empty & keep_constant)
+    return replace(data, values=np.where(empty, np.nan, data.values)), used
 
 
-def _hot_deck(rows: LabelledRows, classes: Array) -> LabelledRows:
+def _hot_deck(rows: Data) -> Data:
     """Fill each gap from the nearest complete row of its class, by the values that are there.
 
     Unlike a Gaussian's draws, that keeps the shape of a class (Andridge and Little, 2010, "A review
@@ -212,13 +361,13 @@ def _hot_deck(rows: LabelledRows, classes: Array) -> LabelledRows:
     from sklearn.impute import KNNImputer
 
     rows = rows.take(~np.isnan(rows.values).all(axis=1))
-    complete = rows.complete()
-    if (lost := complete.counts(len(classes)) == 0).any():
+    complete, classes = rows.complete(), rows.classes
+    if (lost := complete.counts == 0).any():
         raise FitError(
             f"Class(es) {listing(classes[lost])} have no complete row. GaussianClassifier and "
             "GaussianDensity need none."
         )
-    donors = distinct_rows(bounded_sample(complete, len(classes)))
+    donors = distinct_rows(bounded_sample(complete))
     centre, spread = donors.values.mean(axis=0), np.nanstd(rows.values, axis=0)
     spread = np.where(spread > 0, spread, 1)
     values = rows.values.copy()
@@ -232,8 +381,8 @@ def _hot_deck(rows: LabelledRows, classes: Array) -> LabelledRows:
     return replace(rows, values=values)
 
 
-def fill_idle_columns(values: Array) -> Array:
-    """Close the gaps in columns that are constant or empty, since they hide nothing."""
-    low = np.fmin.reduce(values, axis=0)
-    high = np.fmax.reduce(values, axis=0)
-    return np.where(low < high, values, np.nan_to_num(low))
+def fill_idle_columns(data: Data) -> Data:
+    """Fill in the numeric columns that are constant or empty, since they hide nothing."""
+    low, high = extremes(data.values)
+    is_idle = ~(low < high) & data.columns.is_numeric
+    return replace(data, values=np.where(is_idle, np.nan_to_num(low), data.values))

@@ -1,7 +1,7 @@
 """The one screening of a table, which every `fit` and `compare` share.
 
 What would near certainly give a wrong result is refused, with the way to state that the table is
-sound. What may well be sound gets a warning. benchmarks/false_alarms.py counts both on real tables.
+sound. What may well be sound gets a warning.
 
 A usual code such as -999 is refused. Any other far value may be real, so it gets a warning.
 """
@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, rel_entr
+from scipy.special import bdtrc, chdtrc, rel_entr
 
 from bayesmodels.data.labels import positions
-from bayesmodels.data.tables import TrainingSet
+from bayesmodels.data.tables import Data
 from bayesmodels.errors import CaseWarning, InputError, is_screened, listing, warn
-from bayesmodels.numerics.arrays import EPSILON, Array, extremes, group_rows
+from bayesmodels.numerics import EPSILON, Array, extremes, group_rows
 
 _NAME_OF_AN_ID = re.compile(
     r"(?i:\s*|(Unnamed: [\w.]+ ?)+|__index_level_\d+__|index|level_0|mrn|(.*[\W_])?id|id[\W_].*"
@@ -63,7 +63,7 @@ _USUAL_SDS = 3
 
 
 def screen(
-    training: TrainingSet, *, first: bool, stated: Collection[int] = (), label: Hashable = None
+    rows: Data, *, first: bool, stated: Collection[int] = (), label: Hashable = None
 ) -> None:
     """Screen rows. Whole columns and the weights are judged by the `first` batch alone.
 
@@ -71,23 +71,24 @@ def screen(
     """
     if is_screened():
         return
-    rows, columns = training.rows, training.columns
+    columns = rows.columns
     if first:
         if rows.weights is not None:
             refuse_other_weights(rows.weights, rows.codes)
-        _refuse_classes_as_groups(training)
-        _refuse_identifiers(training, stated)
-        _screen_copies_of_the_label(training, stated, label)
-    numeric = ~np.isin(np.arange(len(columns)), list(columns.coded))
+        _refuse_classes_as_groups(rows)
+        _refuse_identifiers(rows, stated)
+        _screen_copies_of_the_label(rows, stated, label)
+        for at in columns.censored:
+            _screen_censored(rows.values[:, at], rows.sides[:, at], columns.names[at])
+    numeric = ~columns.mask(columns.coded)
     if numeric.any():
-        values = rows.values if rows.sides is None else np.where(rows.sides, np.nan, rows.values)
-        values = values if numeric.all() else values[:, numeric]
+        values = rows.exact if numeric.all() else rows.exact[:, numeric]
         ends, names = extremes(values), columns.pick(numeric)
         refuse_codes(values, ends, np.nan * ends, names)
-        _refuse_classes_of_zeros(values, training, names)
+        _refuse_classes_of_zeros(values, rows, names)
         warn_of_slips(values, ends, rows.codes, names)
-    if training.incomplete:
-        _warn_of_telling_gaps(training)
+    if rows.incomplete:
+        _warn_of_telling_gaps(rows)
 
 
 def refuse_other_weights(weights: Array, codes: Array) -> None:
@@ -114,8 +115,8 @@ def refuse_other_weights(weights: Array, codes: Array) -> None:
         )
 
 
-def _refuse_classes_as_groups(training: TrainingSet) -> None:
-    subjects, codes = training.rows.subjects, training.rows.codes
+def _refuse_classes_as_groups(rows: Data) -> None:
+    subjects, codes = rows.subjects, rows.codes
     if subjects is not None and pd.Series(subjects).groupby(codes).nunique().max() == 1:
         raise InputError(
             "All the rows of each class are in one group, so nothing tells the classes from the "
@@ -123,9 +124,9 @@ def _refuse_classes_as_groups(training: TrainingSet) -> None:
         )
 
 
-def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
+def _refuse_identifiers(rows: Data, stated: Collection[int]) -> None:
     """Refuse row numbers and subjects' IDs, which predict the class of a sorted file perfectly."""
-    columns, rows = training.columns, training.rows
+    columns = rows.columns
     for at, name in enumerate(columns.names):
         named = isinstance(name, str) and _NAME_OF_AN_ID.fullmatch(name)
         if at in stated or at in columns.covariates or not (named or at in columns.levels):
@@ -133,12 +134,12 @@ def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
         found = pd.DataFrame({"value": rows.values[:, at], "label": rows.codes}).dropna()
         labels = found.groupby("value")["label"].nunique()
         is_a_category = at in columns.levels and labels.max() > 1
-        if len(labels) < max(_FEWEST_IDS, 2 * len(training.classes)) or is_a_category:
+        if len(labels) < max(_FEWEST_IDS, 2 * len(rows.classes)) or is_a_category:
             continue
         shares = found["label"].value_counts(normalize=True)
         repeats = found["label"][found["value"].duplicated()]  # a first row could be anywhere
         beyond_chance = -np.log(shares[repeats]).sum() > _LOG_ODDS_AGAINST_CHANCE
-        is_id = named and (len(training.classes) > 1 or repeats.empty)
+        is_id = named and (len(rows.classes) > 1 or repeats.empty)
         if (beyond_chance or is_id) and not (found["value"] % 1).any():
             raise InputError(
                 f"Column {name!r} of X seems to hold row numbers or subjects' IDs, which would "
@@ -148,9 +149,9 @@ def _refuse_identifiers(training: TrainingSet, stated: Collection[int]) -> None:
             )
 
 
-def _screen_copies_of_the_label(training: TrainingSet, stated: Collection[int], label: Any) -> None:
+def _screen_copies_of_the_label(rows: Data, stated: Collection[int], label: Any) -> None:
     """Refuse the label left in X. Among few rows, a good test can look just like it."""
-    rows, columns = training.rows.take(some_rows(len(training.rows))), training.columns
+    rows, columns = rows.take(some_rows(len(rows))), rows.columns
     members = group_rows(rows.codes)
     counts = np.array([len(own) for own in members])
     # Each class's first row could have any value.
@@ -161,7 +162,7 @@ def _screen_copies_of_the_label(training: TrainingSet, stated: Collection[int], 
     for at in set(np.flatnonzero(fixed & differs).tolist()) - {*stated, *columns.covariates}:
         name, levels = columns.names[at], columns.levels.get(at, ())
         is_text = any(isinstance(level, str) for level in levels)
-        has_its_names = is_text and (positions(levels, training.classes.tolist()) >= 0).all()
+        has_its_names = is_text and (positions(levels, rows.classes.tolist()) >= 0).all()
         one_to_one = len(np.unique(by_class[:, at])) == len(members)
         message = (
             f"Column {name!r} of X has one value in each class, so it seems to be the label, or a "
@@ -175,10 +176,10 @@ def _screen_copies_of_the_label(training: TrainingSet, stated: Collection[int], 
             warn(message)
 
 
-def _refuse_classes_of_zeros(values: Array, training: TrainingSet, names: list[Hashable]) -> None:
+def _refuse_classes_of_zeros(values: Array, rows: Data, names: list[Hashable]) -> None:
     """Refuse a 0 or -1, for "not measured", that fills some classes and is far from the others."""
-    rows = some_rows(len(values))
-    values, codes = values[rows], training.rows.codes[rows]
+    some = some_rows(len(values))
+    values, codes = values[some], rows.codes[some]
     for mark in (0, -1):
         for at in np.flatnonzero((values == mark).sum(axis=0) >= FEWEST_VALUES / 2).tolist():
             marked = values[:, at] == mark
@@ -190,15 +191,47 @@ def _refuse_classes_of_zeros(values: Array, training: TrainingSet, names: list[H
             if others.mean() - mark > _APART_IN_SDS * others.std():
                 raise InputError(
                     f"Column {names[at]!r} of X is {mark} throughout class(es) "
-                    f"{listing(training.classes[np.unique(codes[marked])])}, and about "
+                    f"{listing(rows.classes[np.unique(codes[marked])])}, and about "
                     f"{others.mean():.4g} elsewhere. If that means 'not measured', replace it with "
                     "NaN. If it is a finding, do so too, and add a yes/no column for it."
                 )
 
 
-def _warn_of_telling_gaps(training: TrainingSet) -> None:
+def _screen_censored(values: Array, sides: Array, name: Hashable) -> None:
+    """Refuse a censored column, (N,), that has only one limit in it, or whose limit is unmarked."""
+    present = ~np.isnan(values)
+    if sides.any() and np.ptp(values[present]) == 0 and np.ptp(sides[present]) > 0:
+        raise InputError(
+            f"Column {name!r} of X says only on which side of {values[present][0]:g} each value "
+            "is, which cannot fix both a mean and a variance. List it in categorical=, and not in "
+            "censored=."
+        )
+    limit, mark, _, p_value = pile_at_an_end(values[present])
+    if not sides.any() and p_value < np.exp(-_LOG_ODDS_AGAINST_CHANCE):
+        raise InputError(
+            f"Column {name!r} of X is in censored=, and many of its values are just {limit:g}, but "
+            f"none is marked as censored. Mark them, as in X[{name!r}].astype(object).replace("
+            f"{limit:g}, '{mark}{limit:g}'). If they are exact, leave the column out of censored=."
+        )
+
+
+def pile_at_an_end(values: Array) -> tuple[float, str, float, float]:
+    """Return the likelier pile of values (N,) at one of their ends, such as a ceiling leaves.
+
+    It is given by its value, the sign that would mark it, its share, and the p-value of the test
+    that it is no more common than the commonest other value.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < FEWEST_VALUES:
+        return np.nan, "", 0.0, 1.0
+    end = 0 if counts[0] > counts[-1] else -1
+    p_value = bdtrc(counts[end] - 1, counts[end] + counts[1:-1].max(), 0.5)
+    return distinct[end], "<>"[end], counts[end] / len(values), p_value
+
+
+def _warn_of_telling_gaps(rows: Data) -> None:
     """Warn of gaps that differ by class, as when a level called "None" was read as missing."""
-    rows, names = training.rows, training.columns.names
+    names = rows.columns.names
     rates, p_value = gaps_by_class(rows.values, rows.codes, rows.frequencies)
     clear = p_value * len(names) < np.exp(-_LOG_ODDS_AGAINST_CHANCE)
     if (telling := np.flatnonzero(clear & (np.ptp(rates, axis=0) > _UNEVEN_GAPS))).size:

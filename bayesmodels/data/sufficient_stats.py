@@ -8,19 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.data.arguments import MOST_HELD, check_size
 from bayesmodels.data.hashing import Fingerprint, bounded_sample
 from bayesmodels.data.labels import label_array, positions, refuse_alike
-from bayesmodels.data.tables import Columns, LabelledRows, TrainingSet
-from bayesmodels.errors import InputError, listing
-from bayesmodels.numerics.arrays import (
-    EPSILON,
-    Array,
-    Rows,
-    make_contiguous,
-    map_blocks,
-    zero_padded,
-)
+from bayesmodels.data.tables import Data, Schema
+from bayesmodels.errors import MOST_HELD, InputError, check_size, listing
+from bayesmodels.numerics import EPSILON, Array, Rows, make_contiguous, map_blocks, zero_padded
 
 _MATRICES_PER_CLASS = 7  # that a fit holds at once
 MOST_CORRELATED_FEATURES = 5_000
@@ -160,15 +152,15 @@ class FactoredScatters(ClassStatistics):
     correlated = True
 
     @classmethod
-    def of(cls, rows: LabelledRows, n_classes: int) -> FactoredScatters:
+    def of(cls, rows: Data) -> FactoredScatters:
         """Summarise complete rows. A class's n residuals span only n - 1 directions."""
-        plain = class_statistics(rows, n_classes, correlated=False)
+        plain = class_statistics(rows, correlated=False)
         blocks = []
-        for k in range(n_classes):
+        for k in range(len(rows.classes)):
             members = rows.take(rows.codes == k)
             centred = replace(members, values=members.values - plain.mean[k])
             blocks.append(centred.compressed()[1:, 1:])
-        owners = np.arange(n_classes).repeat([len(block) for block in blocks])
+        owners = np.arange(len(blocks)).repeat([len(block) for block in blocks])
         return cls(plain.count, plain.mean, np.vstack(blocks), owners)
 
     @property
@@ -210,17 +202,17 @@ def exceeds_rounding(variance: Array, mean: Array) -> Array:
     return np.sqrt(variance) > 2 * EPSILON * np.abs(mean)
 
 
-def class_statistics(rows: LabelledRows, n_classes: int, *, correlated: bool) -> ClassStatistics:
+def class_statistics(rows: Data, *, correlated: bool) -> ClassStatistics:
     """Summarise complete rows in one pass, in bounded memory."""
-    n_features = rows.values.shape[1]
+    n_classes, n_features = len(rows.classes), rows.values.shape[1]
     if correlated and _is_wide(len(rows), n_features):
         with np.errstate(over="ignore", invalid="ignore"):  # check_magnitudes explains these
-            return FactoredScatters.of(rows, n_classes)
+            return FactoredScatters.of(rows)
     if correlated:
         check_scatter_size(n_classes, n_features)
     total = _empty(n_classes, rows, correlated)
     if not n_features:
-        return Scatters(rows.counts(n_classes), total.mean, total.scatter)
+        return Scatters(rows.counts, total.mean, total.scatter)
     # Enough rows that a block's products outweigh the cost of holding and merging its scatters.
     at_least = max(n_classes * max(_ROWS_PER_CLASS_AND_BLOCK, 4 * n_features), 2**18 // n_features)
     step = _VALUES_BETWEEN_MERGES // n_features + 1
@@ -235,14 +227,14 @@ def class_statistics(rows: LabelledRows, n_classes: int, *, correlated: bool) ->
     return total
 
 
-def _empty(n_classes: int, rows: LabelledRows, correlated: bool) -> ClassStatistics:
+def _empty(n_classes: int, rows: Data, correlated: bool) -> ClassStatistics:
     shape = (n_classes, rows.values.shape[1])
     scatter = np.zeros((*shape, shape[1]) if correlated else shape)
     return Scatters(np.zeros(n_classes), np.zeros(shape), scatter)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _summarise_block(part: LabelledRows, like: ClassStatistics, block: Rows) -> ClassStatistics:
+def _summarise_block(part: Data, like: ClassStatistics, block: Rows) -> ClassStatistics:
     rows = part.take(block)
     n_classes = len(like.count)
     correlated = like.correlated
@@ -280,7 +272,7 @@ def check_scatter_size(n_classes: int, n_features: int) -> None:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def check_magnitudes(values: Array, columns: Columns, statistics: ClassStatistics) -> None:
+def check_magnitudes(values: Array, columns: Schema, statistics: ClassStatistics) -> None:
     """Refuse columns whose squares overflow, or vanish although the values differ."""
     variance = statistics.overall_variance
     extreme = ~(variance < _WIDEST_SPREAD**2)
@@ -295,12 +287,12 @@ def check_magnitudes(values: Array, columns: Columns, statistics: ClassStatistic
         )
 
 
-def checked_statistics(
-    rows: LabelledRows, columns: Columns, n_classes: int, *, correlated: bool = False
-) -> ClassStatistics:
-    """Summarise a user's complete rows, and refuse columns whose squares cannot be held."""
-    statistics = class_statistics(rows, n_classes, correlated=correlated)
-    check_magnitudes(rows.values, columns, statistics)
+def checked_statistics(rows: Data, *, correlated: bool = False) -> ClassStatistics:
+    """Summarise the numeric features of a user's complete rows, with zeros in the other columns."""
+    if not (is_numeric := rows.columns.is_numeric).all():
+        rows = replace(rows, values=np.where(is_numeric, rows.values, 0))
+    statistics = class_statistics(rows, correlated=correlated)
+    check_magnitudes(rows.values, rows.columns, statistics)
     return statistics
 
 
@@ -316,13 +308,12 @@ class LevelCounts:
     sizes: Array
 
     @classmethod
-    def of(cls, rows: LabelledRows, columns: Columns, n_classes: int) -> Self:
-        """Count rows whose categorical columns hold positions among their levels."""
-        sizes = columns.sizes
+    def of(cls, rows: Data) -> Self:
+        """Count the rows of each class at each level."""
+        n_classes, sizes = len(rows.classes), rows.columns.sizes
         check_size(n_classes * sizes.sum(), "The counts of the levels", "Merge rare levels.")
         counts = np.zeros((n_classes, sizes.sum() + 1))
-        levels = level_indices(rows.values[:, columns.categorical], sizes)
-        np.add.at(counts, (rows.codes[:, None], levels), rows.frequencies[:, None])
+        np.add.at(counts, (rows.codes[:, None], rows.levels), rows.frequencies[:, None])
         return cls(counts[:, :-1], sizes)
 
     @property
@@ -334,16 +325,11 @@ class LevelCounts:
         """Move the classes to `indices` among more classes, of which the others are empty."""
         return type(self)(zero_padded(self.counts, indices, n_classes), self.sizes)
 
-    def spread(self, own: Columns, wider: Columns) -> Array:
+    def spread(self, own: Schema, wider: Schema) -> Array:
         """Return the counts over the levels of `wider`, with zeros for those not in `own`."""
         counts = np.zeros((len(self.counts), wider.sizes.sum()))
         counts[:, positions(own.each_level(), wider.each_level())] = self.counts
         return counts
-
-
-def level_indices(codes: Array, sizes: Array) -> Array:
-    """Map positions within each column, (n, C), to positions among all L levels; NaN to L."""
-    return np.nan_to_num(codes + sizes.cumsum() - sizes, nan=sizes.sum()).astype(np.intp)
 
 
 def column_sums(values: Array, sizes: Array) -> Array:
@@ -361,63 +347,59 @@ def column_totals(values: Array, sizes: Array) -> Array:
 
 
 # --------------------------------------------------------------------------------------------------
-# All that a closed-form fit keeps of its rows. Tallies of batches merge into that of the whole.
+# All that a closed-form fit keeps of its rows. Those of batches merge into those of the whole.
 
 
 @dataclass(frozen=True)
-class Tally:
+class SufficientStats:
     """Named per-class statistics, and a bounded sample of rows, which a saved model lacks."""
 
     classes: Array
-    columns: Columns
+    columns: Schema
     statistics: ClassStatistics  # with zeros in a categorical column
     levels: LevelCounts | None = None
-    sample: LabelledRows | None = None
+    sample: Data | None = None
     fingerprint: Fingerprint | None = None  # of rows that came in batches
 
     @classmethod
-    def of(cls, training: TrainingSet, *, correlated: bool) -> Tally:
+    def of(cls, rows: Data, *, correlated: bool) -> SufficientStats:
         """Summarise rows that miss no numeric value."""
-        levels = count_levels(training)
-        training = training.numeric_part()
-        if training.incomplete:
-            gaps = np.isnan(training.rows.values).any(axis=0)
+        if rows.incomplete and rows.numeric.incomplete:
+            missing = np.isnan(rows.numeric.values).any(axis=0)
             raise InputError(
-                f"Column(s) {listing(training.columns.pick(gaps))} have missing values, which "
-                "have no per-class statistics to merge. Use fit on rows held in memory, which "
-                "marginalises them, or drop the incomplete rows. If it is a column of text that is "
-                "blank in this batch, list it in categorical=."
+                f"Column(s) {listing(rows.numeric.columns.pick(missing))} have missing values, "
+                "which have no per-class statistics to merge. Use fit on rows held in memory, "
+                "which marginalises them, or drop the incomplete rows. If it is a column of text "
+                "that is blank in this batch, list it in categorical=."
             )
-        rows = training.rows
-        n_classes = len(training.classes)
-        statistics = checked_statistics(rows, training.columns, n_classes, correlated=correlated)
-        sample = bounded_sample(rows, n_classes)
-        return cls(training.classes, training.columns, statistics, levels, sample)
+        statistics = checked_statistics(rows, correlated=correlated)
+        levels = LevelCounts.of(rows) if rows.columns.levels else None
+        return cls(rows.classes, rows.columns, statistics, levels, bounded_sample(rows))
 
     @classmethod
-    def empty(cls, columns: Columns, classes: Array, correlated: bool) -> Tally:
-        """Return the tally before any row."""
+    def empty(cls, columns: Schema, classes: Array, correlated: bool) -> SufficientStats:
+        """Return the summary before any row."""
         count = np.zeros(len(classes))
         mean = np.zeros((len(classes), len(columns)))
         scatter = np.zeros(mean.shape + mean.shape[1:] * correlated)
-        rows = LabelledRows(mean[:0], np.zeros(0, np.int16), np.zeros(0))
+        rows = Data(mean[:0], columns, np.zeros(0, np.int16), classes, np.zeros(0))
         return cls(classes, columns, Scatters(count, mean, scatter), sample=rows)
 
-    def with_classes(self, classes: Array) -> Tally:
-        """Restate over `classes`, which include this tally's own."""
+    def with_classes(self, classes: Array) -> SufficientStats:
+        """Restate over `classes`, which include this summary's own."""
         indices = positions(self.classes, classes, alike=False)
         if (indices < 0).any():
             raise InputError(
                 f"y holds {listing(self.classes[indices < 0])}, which is not among the declared "
                 f"classes {listing(classes)}. Correct the label, or pass classes= with it included."
             )
-        sample = self.sample and replace(self.sample, codes=indices[self.sample.codes])
+        sample = self.sample and self.sample.recoded(self.columns, classes)
         levels = self.levels and self.levels.with_more_classes(indices, len(classes))
         statistics = self.statistics.with_more_classes(indices, len(classes))
-        return Tally(classes, self.columns, statistics, levels, sample, self.fingerprint)
+        return SufficientStats(classes, self.columns, statistics, levels, sample, self.fingerprint)
 
-    def merge(self, other: Tally) -> Tally:
-        """Combine with the tally of other rows, which may hold other classes."""
+    def merge(self, other: SufficientStats) -> SufficientStats:
+        """Combine with the summary of other rows, which may hold other classes."""
         if not self.statistics.count.any():
             return other.with_classes(_union(self.classes, other.classes))
         if self.statistics.correlated != other.statistics.correlated:
@@ -435,20 +417,12 @@ class Tally:
             counts += second.levels.spread(second.columns, columns)
             levels = LevelCounts(counts, columns.sizes)
         if first.sample is not None and second.sample is not None:
-            sample = bounded_sample(
-                LabelledRows.joined([first.sample, second.sample]), len(classes)
-            )
+            own, added = (x.recoded(columns, classes) for x in (first.sample, second.sample))
+            sample = bounded_sample(own.joined(added))
         fingerprint = (
             self.fingerprint and other.fingerprint and self.fingerprint + other.fingerprint
         )
-        return Tally(classes, columns, statistics, levels, sample, fingerprint)
-
-
-def count_levels(training: TrainingSet) -> LevelCounts | None:
-    """Count the levels of any categorical columns that are still among the rows' values."""
-    if not training.columns.levels or training.rows.level_hashes is not None:
-        return None
-    return LevelCounts.of(training.rows, training.columns, len(training.classes))
+        return SufficientStats(classes, columns, statistics, levels, sample, fingerprint)
 
 
 def _union(first: Array, second: Array) -> Array:

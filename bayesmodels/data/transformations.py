@@ -10,18 +10,17 @@ dependent variable", for asinh.
 from collections.abc import Hashable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr
+from scipy.special import ndtr
 
-from bayesmodels.data.arguments import check_number, is_auto
-from bayesmodels.data.categories import column_positions
-from bayesmodels.data.tables import Columns, LabelledRows, TrainingSet
-from bayesmodels.errors import InputError, listing
-from bayesmodels.numerics.arrays import Array, median, softmax
-from bayesmodels.numerics.truncated_normal import moments_above_zero
+from bayesmodels.data.labels import column_positions
+from bayesmodels.data.tables import Data, Schema
+from bayesmodels.errors import FitError, InputError, check_number, is_auto, is_screened, listing
+from bayesmodels.numerics import Array, median, softmax, truncated_moments
 
 _LARGEST = np.finfo(float).max
 _KNEES = 16
@@ -34,6 +33,8 @@ _LEAST_WITH_TIES = 0.1
 # A column keeps its own units unless a warp gains so many nats, which 1 Gaussian one in 50 does.
 CLEAR_GAIN = 2.0
 _GAIN_OF_A_MIRROR = 2 * CLEAR_GAIN  # since its origin is fitted too
+_WELL_BELOW_ZERO = 0.1  # the share of some class
+_CLEARLY_IN_LOGS = np.log(100)  # nats
 _FEWEST_DISTINCT = 4
 _MOST_PER_CLASS = 500
 _EM_STEPS = 50
@@ -100,7 +101,7 @@ class Warps:
         own = self.with_columns(self.active)
         return -np.nansum(np.log(np.hypot(values[..., self.active] - own.origin, own.knee)), -1)
 
-    def check(self, values: Array, columns: Columns) -> None:
+    def check(self, values: Array, columns: Schema) -> None:
         """Refuse values (N, D) that have no log."""
         for at in np.flatnonzero(self.logged):
             if (wrong := values[:, at][values[:, at] <= 0]).size:
@@ -111,13 +112,17 @@ class Warps:
                     "positive columns, as in warp={name: 'log'}."
                 )
 
-    def training(self, training: TrainingSet) -> TrainingSet:
-        """Return the training rows on the warped scale."""
+    def transform(self, rows: Data) -> Data:
+        """Return rows of all the columns on the transformed scale, with any limits moved too."""
         if not self:
-            return training
-        self.check(training.rows.values, training.columns)
-        rows = replace(training.rows, values=self.apply(training.rows.values))
-        return replace(training, rows=rows)
+            return rows
+        self.check(rows.values, rows.columns)
+        ends = rows.ends
+        if ends is not None:
+            with np.errstate(divide="ignore"):  # a lower limit of 0 or less is none for a log
+                moved = self.apply(np.where(self.logged, np.maximum(ends, 0), ends))
+            ends = np.where(np.isinf(ends), ends, moved)
+        return replace(rows, values=self.apply(rows.values), ends=ends)
 
     def as_argument(self, names: Iterable[Hashable]) -> dict[Hashable, Any]:
         """Return the mapping for `warp=` that gives these warps again."""
@@ -165,7 +170,7 @@ class WarpChoice(NamedTuple):
         """Whether any warp is still to be chosen."""
         return any(map(is_auto, self._entries))
 
-    def fixed(self, columns: Columns) -> Warps:
+    def fixed(self, columns: Schema) -> Warps:
         """Return the warps that were given, for rows that come in batches."""
         if self.has_auto:
             raise InputError(
@@ -174,16 +179,21 @@ class WarpChoice(NamedTuple):
             )
         return self._given(columns)[0]
 
-    def chosen(self, training: TrainingSet) -> Warps:
+    def chosen(self, training: Data) -> Warps:
         """Return the warps, with each "auto" chosen from the rows."""
         given, open_columns = self._given(training.columns)
-        return given.joined(choose_warps(training.rows, open_columns))
+        warps = given.joined(choose_warps(training, open_columns))
+        if training.ends is not None and not is_screened():
+            named = self.argument if isinstance(self.argument, Mapping) else ()
+            stated = training.columns.mask(column_positions("warp", named, training.columns.names))
+            refuse_negative_concentrations(training, ~(warps.active | stated))
+        return warps
 
     @property
     def _entries(self) -> list[Any]:
         return [*self.argument.values()] if isinstance(self.argument, Mapping) else [self.argument]
 
-    def _given(self, columns: Columns) -> tuple[Warps, Array]:
+    def _given(self, columns: Schema) -> tuple[Warps, Array]:
         """Return the fixed warps, and a mask of the columns that are "auto"."""
         warps = Warps.none(len(columns))
         open_columns = np.zeros(len(columns), dtype=bool)
@@ -206,7 +216,7 @@ class WarpChoice(NamedTuple):
         return warps, open_columns
 
 
-def choose_warps(rows: LabelledRows, columns: Array, least_gain: float = CLEAR_GAIN) -> Warps:
+def choose_warps(rows: Data, columns: Array, least_gain: float = CLEAR_GAIN) -> Warps:
     """Choose the warp of each column in a mask, by how Gaussian it makes the classes.
 
     The origin is 0 for a column with no negative value, and otherwise its median. For a tail to the
@@ -215,22 +225,21 @@ def choose_warps(rows: LabelledRows, columns: Array, least_gain: float = CLEAR_G
     """
     if not columns.any():
         return Warps.none(len(columns))
-    if rows.sides is not None:
+    if rows.ends is not None:
         return _with_bounds(rows, columns, least_gain)
     return _chosen(_thinned(rows.with_columns(columns)), columns, least_gain)
 
 
-def _with_bounds(rows: LabelledRows, columns: Array, least_gain: float) -> Warps:
+def _with_bounds(rows: Data, columns: Array, least_gain: float) -> Warps:
     """Choose apart the columns that have bounds, for which no quantiles can stand in."""
-    assert rows.sides is not None
     bounded = columns & rows.sides.any(axis=0)
-    found = choose_warps(replace(rows, sides=None), columns & ~bounded, least_gain)
+    found = choose_warps(replace(rows, ends=None), columns & ~bounded, least_gain)
     if not bounded.any():
         return found
     return found.joined(_chosen(rows.with_columns(bounded), bounded, least_gain))
 
 
-def _chosen(rows: LabelledRows, columns: Array, least_gain: float) -> Warps:
+def _chosen(rows: Data, columns: Array, least_gain: float) -> Warps:
     """Choose from rows that hold only the columns in the mask."""
     warps = Warps.none(len(columns))
     varied = (np.diff(np.sort(rows.values, axis=0), axis=0) > 0).sum(axis=0) >= _FEWEST_DISTINCT - 1
@@ -253,7 +262,7 @@ def _chosen(rows: LabelledRows, columns: Array, least_gain: float) -> Warps:
     return warps
 
 
-def _knee(rows: LabelledRows, present: Array, origin: Array) -> tuple[Array, Array]:
+def _knee(rows: Data, present: Array, origin: Array) -> tuple[Array, Array]:
     """Return each column's knee about an origin, and the most that any gains over no warp, (D,)."""
     knees = _knees(np.abs(rows.values - origin))
     scores = np.array([_log_likelihood(rows, present, Warps(origin, knee)) for knee in knees])
@@ -270,16 +279,14 @@ def _knees(distances: Array) -> Array:
     return np.geomspace(least, _ABOVE_MOST * np.nanmax(apart, axis=0), _KNEES)
 
 
-def _log_likelihood(rows: LabelledRows, present: Array, warps: Warps) -> Array:
+def _log_likelihood(rows: Data, present: Array, warps: Warps) -> Array:
     """Return the sum over classes of -n / 2 log(variance), plus the log Jacobian, (D,)."""
-    warped = np.nan_to_num(warps.apply(rows.values))
     members = (rows.codes == np.unique(rows.codes)[:, None]).astype(np.float64)
-    slopes = np.hypot(np.nan_to_num(rows.values) - warps.origin, warps.knee) if warps else 1
-    exact = present if rows.sides is None else present * (rows.sides == 0)
-    jacobian = (exact * np.log(slopes)).sum(axis=0)
-    if rows.sides is not None:
-        return _tobit_likelihood(warped, rows.sides, members, present) - jacobian
-    variance = _class_moments(warped, 0, members, present)[1]
+    slopes = np.hypot(np.nan_to_num(rows.values - warps.origin, nan=1), warps.knee) if warps else 1
+    jacobian = (present * (rows.sides == 0) * np.log(slopes)).sum(axis=0)
+    if rows.ends is not None:
+        return _tobit(warps.transform(rows), members, present)[0] - jacobian
+    variance = _class_moments(np.nan_to_num(warps.apply(rows.values)), 0, members, present)[1]
     return -(members @ present * np.log(variance)).sum(axis=0) / 2 - jacobian
 
 
@@ -297,21 +304,47 @@ def _class_moments(
     return means, np.maximum((squares + pooled) / (count + 1), np.finfo(float).tiny)
 
 
-def _tobit_likelihood(warped: Array, sides: Array, members: Array, present: Array) -> Array:
-    """Return each column's normal log likelihood, (D,), near its maximum, which EM finds."""
-    values = warped
-    doubt = np.zeros(warped.shape)
+def _tobit(rows: Data, members: Array, present: Array) -> tuple[Array, Array]:
+    """Fit each column by EM. Return its log likelihood (D,), and each row's mean in sds, (N, D)."""
+    values = limits = np.nan_to_num(rows.values)
+    sides, widths = rows.sides, rows.widths
+    doubt = np.zeros(values.shape)
     for _ in range(_EM_STEPS):
         mean, variance = (members.T @ x for x in _class_moments(values, doubt, members, present))
-        z = (mean - warped) / np.sqrt(variance)
-        beyond, spread = moments_above_zero(sides * z)
-        values = warped + sides * beyond * np.sqrt(variance)
+        sd = np.sqrt(variance)
+        z = (mean - limits) / sd
+        log_chance, beyond, spread = truncated_moments(sides * z, widths / sd)
+        values = limits + sides * beyond * sd
         doubt = np.abs(sides) * spread * variance
-    logs = np.where(sides == 0, -(z**2 + np.log(variance)) / 2, log_ndtr(sides * z))
-    return (present * logs).sum(axis=0)
+    logs = np.where(sides == 0, -(z**2 + np.log(variance)) / 2, log_chance)
+    return (present * logs).sum(axis=0), mean / sd
 
 
-def _thinned(rows: LabelledRows) -> LabelledRows:
+def refuse_negative_concentrations(rows: Data, unstated: Array) -> None:
+    """Refuse positive columns that are censored from below, where Gaussians would go negative.
+
+    The fit must lie well below zero, and a log must clearly suit the column better. Only columns
+    in the mask `unstated` are judged, since a stated choice stands.
+    """
+    suspect = unstated & (rows.sides < 0).any(axis=0) & ~(rows.values <= 0).any(axis=0)
+    if not suspect.any():
+        return
+    rows = rows.with_columns(suspect)
+    present = rows.frequencies[:, None] * ~np.isnan(rows.values)
+    members = (rows.codes == np.unique(rows.codes)[:, None]).astype(np.float64)
+    plain, height = _tobit(rows, members, present)
+    in_logs = _log_likelihood(rows, present, Warps(*np.zeros((2, len(plain)))))
+    wrong = (ndtr(-height.min(axis=0)) > _WELL_BELOW_ZERO) & (in_logs - plain > _CLEARLY_IN_LOGS)
+    if names := rows.columns.pick(wrong):
+        raise FitError(
+            f"Column(s) {listing(names)} are positive and censored from below, but a Gaussian "
+            "would put many of their censored values below zero. Model them in logs, with "
+            f"warp={dict.fromkeys(names, 'log')}. If they can really be negative, say so with "
+            f"warp={dict.fromkeys(names)}."
+        )
+
+
+def _thinned(rows: Data) -> Data:
     """Stand in for each large class by its quantiles, which no unit or row order changes."""
     sizes = np.bincount(rows.codes)
     parts = [rows.take(sizes[rows.codes] <= _MOST_PER_CLASS)]
@@ -328,4 +361,4 @@ def _thinned(rows: LabelledRows) -> LabelledRows:
         parts.append(
             replace(members.take(slice(len(levels))), values=np.transpose(values), weights=weights)
         )
-    return LabelledRows.joined(parts)
+    return reduce(Data.joined, parts)

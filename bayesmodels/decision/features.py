@@ -17,10 +17,10 @@ from scipy.special import comb, ndtr
 from bayesmodels.data.labels import positions
 from bayesmodels.decision.least_risk import Costs, choose, regrets
 from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.bayes_theorem import BayesTheorem
-from bayesmodels.distributions.fitted import FittedModel
+from bayesmodels.distributions.class_posterior import ClassPosterior
+from bayesmodels.distributions.fit import Fit
 from bayesmodels.errors import InputError, listing, progress
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, finite, log_sum_exp, seeded, softmax
+from bayesmodels.numerics import LOG_NOTHING, Array, finite, log_sum_exp, seeded, softmax
 
 # The most features whose subsets are all visited, and otherwise the pairs of opposite orders that
 # are sampled: for a model whose marginals are quick, and for one whose are not.
@@ -39,32 +39,34 @@ _FARTHEST_SCORE = 6.0
 _MEMBERS_FOR_RANGE = 200
 
 
-def reasons(theorem: BayesTheorem, classes: Array, towards: Any, against: Any) -> dict[str, Array]:
+def reasons(
+    posterior: ClassPosterior, classes: Array, towards: Any, against: Any
+) -> dict[str, Array]:
     """Split the log odds between two classes, by default the likeliest, for cases (N, D)."""
-    values = theorem.values
-    quick = theorem.densities.traits.quick_marginals
+    values = posterior.values
+    quick = posterior.densities.traits.quick_marginals
     n_cases, size = values.shape
     if size > MOST_FEATURES:
         raise InputError(
             f"reasons takes up to {MOST_FEATURES} features, and this model has {size:,}. Each "
             "would say little by itself: fit a model to a few that people can read."
         )
-    of_all = _finite(theorem.log_likelihood)
-    pair = _pair(of_all + theorem.log_prior, classes, towards, against)
+    of_all = _finite(posterior.log_likelihood)
+    pair = _pair(of_all + posterior.log_prior, classes, towards, against)
     if size <= _MOST_ENUMERATED[quick]:
         plan = _enumerated(size)
     else:
         plan = _sampled(size, min(_PAIRS[quick], _MOST_SUBSETS // (2 * size)))
     # Densities that are means over draws are scored in runs, whose spread shows their error.
-    n_runs = 1 if theorem.densities.traits.is_exact else _RUNS
-    runs = [theorem.densities.approximate(part, n_runs) for part in range(n_runs)]
+    n_runs = 1 if posterior.densities.traits.is_exact else _RUNS
+    runs = [posterior.densities.approximate(part, n_runs) for part in range(n_runs)]
     contribution, mcse = np.empty((2, n_cases, size))
     step = max(_VALUES_AT_ONCE // (len(plan.subsets) * max(size, n_runs * len(classes))), 1)
     for start in range(0, n_cases, step):
         rows = slice(start, start + step)
         masked = np.where(plan.subsets[:, None], values[rows], np.nan)
-        by_run = _log_likelihoods(theorem, runs, masked)
-        temperature = theorem.temperature
+        by_run = _log_likelihoods(posterior, runs, masked)
+        temperature = posterior.temperature
         mean = (log_sum_exp(by_run * temperature, axis=0) - np.log(n_runs)) / temperature
         # A set that holds all that a case has is worth exactly what the model says of the case.
         is_whole = (np.isnan(masked) == np.isnan(values[rows])).all(axis=2)[..., None]
@@ -75,7 +77,7 @@ def reasons(theorem: BayesTheorem, classes: Array, towards: Any, against: Any) -
             mcse[rows] = np.hypot(mcse[rows], np.std(each, axis=0, ddof=1) / np.sqrt(n_runs))
     missing = np.isnan(values)
     contribution[missing] = mcse[missing] = 0
-    prior = theorem.log_prior[pair[:, 0]] - theorem.log_prior[pair[:, 1]]
+    prior = posterior.log_prior[pair[:, 0]] - posterior.log_prior[pair[:, 1]]
     return {
         "contribution": contribution,
         "mcse": mcse,
@@ -86,12 +88,12 @@ def reasons(theorem: BayesTheorem, classes: Array, towards: Any, against: Any) -
     }
 
 
-def _log_likelihoods(theorem: BayesTheorem, runs: list[Distribution], masked: Array) -> Array:
+def _log_likelihoods(posterior: ClassPosterior, runs: list[Distribution], masked: Array) -> Array:
     """Score cases (M, n, D), each in M subsets of its features, under each run: (runs, M, n, K)."""
     found = []
     starts = range(0, len(masked), _SUBSETS_PER_STEP)
     for start in progress(starts, "reasons", len(starts)):
-        cases = theorem.of_cases(
+        cases = posterior.of_cases(
             masked[start : start + _SUBSETS_PER_STEP].reshape(-1, masked.shape[2])
         )
         found.append([_finite(replace(cases, densities=run).log_likelihood) for run in runs])
@@ -176,23 +178,23 @@ class _Outcomes(NamedTuple):
     continuous: bool
 
 
-def value_of_measuring(model: FittedModel, theorem: BayesTheorem, costs: Costs) -> dict[str, Array]:
+def value_of_measuring(model: Fit, posterior: ClassPosterior, costs: Costs) -> dict[str, Array]:
     """Return the fall in expected loss for cases (N, D), and its numerical error, each (N, D)."""
-    values = theorem.values
-    probability = _probabilities(theorem, theorem.log_likelihood)
+    values = posterior.values
+    probability = _probabilities(posterior, posterior.log_likelihood)
     value, error = np.zeros((2, *values.shape))
-    width = max(values.shape[1], len(theorem.log_prior), len(costs.fixed))
+    width = max(values.shape[1], len(posterior.log_prior), len(costs.fixed))
     for feature, own in enumerate(_outcomes(model)):
         unmeasured = np.flatnonzero(np.isnan(values[:, feature]))
         step = max(_VALUES_AT_ONCE // (width * max(_GRIDS[-1], len(own.values))), 1)
         for start in range(0, len(unmeasured), step):
             rows = unmeasured[start : start + step]
-            lookahead = _Lookahead(theorem, values[rows], feature, probability[rows], costs[rows])
+            lookahead = _Lookahead(posterior, values[rows], feature, probability[rows], costs[rows])
             value[rows, feature], error[rows, feature] = lookahead.value(own)
     return {"value": value, "mcse": error}
 
 
-def _outcomes(model: FittedModel) -> list[_Outcomes]:
+def _outcomes(model: Fit) -> list[_Outcomes]:
     """Return what each modelled column may turn out to be."""
     codes = np.arange(len(model.classes)).repeat(_MEMBERS_FOR_RANGE)
     warped = model.warps.apply(model.members(codes, seeded(0, "outcomes")))
@@ -212,7 +214,7 @@ def _outcomes(model: FittedModel) -> list[_Outcomes]:
 class _Lookahead(NamedTuple):
     """Cases (n, D) that lack one feature, with their class probabilities now, and their costs."""
 
-    theorem: BayesTheorem
+    posterior: ClassPosterior
     cases: Array
     feature: int
     probability: Array
@@ -234,26 +236,28 @@ class _Lookahead(NamedTuple):
         """Return the tempered log p(x, node | k), (n, Q, K)."""
         completed = self.cases.repeat(nodes.shape[1], axis=0)
         completed[:, self.feature] = nodes.ravel()
-        return self.theorem.approximate.of_cases(completed).log_likelihood.reshape(*nodes.shape, -1)
+        return self.posterior.approximate.of_cases(completed).log_likelihood.reshape(
+            *nodes.shape, -1
+        )
 
     def _conditionals(self, logs: Array, widths: Array) -> Array:
         """Return the mass of each node given the case and the class, (n, Q, K)."""
         with np.errstate(divide="ignore"):
-            masses = logs * self.theorem.temperature + np.log(widths)[..., None]
+            masses = logs * self.posterior.temperature + np.log(widths)[..., None]
         return softmax(finite(masses), axis=1)
 
     def _mean_regret(self, logs: Array, widths: Array) -> Array:
         chance = self._conditionals(logs, widths) @ self.probability[:, :, None]
-        risk = _probabilities(self.theorem, logs) @ regrets(self.costs).mT
+        risk = _probabilities(self.posterior, logs) @ regrets(self.costs).mT
         now = choose(self.probability, self.costs).best
         regret = risk[np.arange(len(now)), :, now] - risk.min(axis=2)
         return np.vecdot(chance[..., 0], regret)
 
 
-def _probabilities(theorem: BayesTheorem, logs: Array) -> Array:
+def _probabilities(posterior: ClassPosterior, logs: Array) -> Array:
     """Apply Bayes' theorem along the last axis. Where every density is zero, the prior stands."""
     peak = np.nan_to_num(logs.max(axis=-1, keepdims=True), neginf=0)
-    return softmax(np.maximum(logs - peak, LOG_NOTHING) + theorem.log_prior, axis=-1)
+    return softmax(np.maximum(logs - peak, LOG_NOTHING) + posterior.log_prior, axis=-1)
 
 
 def _widths(nodes: Array) -> Array:

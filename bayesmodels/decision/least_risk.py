@@ -14,10 +14,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.data.arguments import check_number
 from bayesmodels.data.labels import positions
-from bayesmodels.errors import FitError, InputError, listing
-from bayesmodels.numerics.arrays import EPSILON, Array, Rows, map_blocks
+from bayesmodels.errors import FitError, InputError, check_number, listing
+from bayesmodels.numerics import EPSILON, Array, Rows, map_blocks
 
 _MOST_UNKNOWNS = 1_000_000  # of the linear programme, which then takes minutes
 
@@ -55,6 +54,12 @@ class Costs:
     def take(self, rows: Rows) -> Self:
         """Return the costs of some of the cases."""
         return replace(self, varying={cell: own[rows] for cell, own in self.varying.items()})
+
+    def means_by(self, groups: Array) -> Self:
+        """Give each case the mean costs of its group, (N,), which are numbered from 0."""
+        sizes = np.bincount(groups)
+        means = {cell: np.bincount(groups, own) / sizes for cell, own in self.varying.items()}
+        return replace(self, varying=means).take(groups)
 
     def under(self, codes: Array) -> Array:
         """Return what each action costs each case, (N, A), given its true class."""

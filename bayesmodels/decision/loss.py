@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.data.arguments import check_finite
 from bayesmodels.data.labels import in_class_order, label_array, positions
 from bayesmodels.decision.least_risk import Costs
-from bayesmodels.errors import InputError, UnavailableError, listing
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.errors import InputError, UnavailableError, check_finite, listing
+from bayesmodels.numerics import Array
 
 # The first such word counts, since a corner cell such as "action / true class" names both axes.
 _AXIS_WORDS = re.compile(

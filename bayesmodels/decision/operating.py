@@ -21,10 +21,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, ndtri
 
-from bayesmodels.data.arguments import check_number
 from bayesmodels.decision.loss import Loss
-from bayesmodels.errors import InputError, listing, plain
-from bayesmodels.numerics.arrays import EPSILON, LOG_NOTHING, Array, safe_log
+from bayesmodels.errors import InputError, check_number, listing, plain
+from bayesmodels.numerics import EPSILON, LOG_NOTHING, Array, safe_log
 
 ROUNDING = 1e-6  # by which a tied score may differ in another batch, even from a float32 model
 

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesmodels.data.labels import label_array
-from bayesmodels.data.tables import Table
+from bayesmodels.data.tables import Data
 from bayesmodels.errors import InputError
-from bayesmodels.numerics.arrays import Array, log_normalise, log_sum_exp, zero_padded
+from bayesmodels.numerics import Array, log_normalise, log_sum_exp, zero_padded
 
 
 class _NumberAsText(str):
@@ -110,7 +110,7 @@ def explanation(
 
 
 def feature_table(
-    variables: dict[str, Any], table: Table, modelled: Array, **attributes: Any
+    variables: dict[str, Any], table: Data, modelled: Array, **attributes: Any
 ) -> xr.Dataset:
     """Label results by case and feature. Each 2D one is widened with zeros to all the columns."""
     for name, value in variables.items():
@@ -118,6 +118,16 @@ def feature_table(
             variables[name] = (("obs", "feature"), zero_padded(value.T, modelled, len(modelled)).T)
     features = label_array(table.columns.names)
     return labelled(variables, table.index, feature=features).assign_attrs(attributes)
+
+
+def ordered_index(keys: Iterable[tuple[Any, ...]], names: list[str]) -> pd.MultiIndex:
+    """Order each level by first appearance, so that pandas finds the index sorted."""
+    codes, levels = zip(
+        *(pd.factorize(np.fromiter(x, object)) for x in zip(*keys, strict=True)), strict=True
+    )
+    return pd.MultiIndex(
+        [pd.Index(list(x), tupleize_cols=False) for x in levels], codes, names=names
+    )
 
 
 def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from bayesmodels.data.labels import check_distribution, label_array, positions
 from bayesmodels.decision.least_risk import choose
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.errors import InputError, listing, warn
-from bayesmodels.numerics.arrays import Array, safe_log
+from bayesmodels.numerics import Array, safe_log
 
 
 def prior_rule(prior: Any) -> Any:

@@ -23,14 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmodels.decision.least_risk import Choice, Costs, choose, costs_of, regrets
-from bayesmodels.numerics.arrays import (
-    LOG_NOTHING,
-    Array,
-    Rows,
-    log_normalise,
-    map_blocks,
-    safe_log,
-)
+from bayesmodels.numerics import LOG_NOTHING, Array, Rows, log_normalise, map_blocks, safe_log
 
 
 class UncertaintySplit:

@@ -12,13 +12,12 @@ Friedman (1989), "Regularized discriminant analysis".
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.distributions.base import Distribution, Traits
-from bayesmodels.distributions.composite import Wrapper
-from bayesmodels.numerics.arrays import LOG_NOTHING, Array, log_sum_exp, safe_log, softmax
+from bayesmodels.distributions.base import Distribution, Traits, Wrapper
+from bayesmodels.numerics import LOG_NOTHING, Array, log_sum_exp, safe_log, softmax
 
 # The prior gives even odds to the model being right as it stands, so that ample rows can show it.
 # The rest is even over the candidates, and over one over the temperature between 0 and 1.
@@ -28,8 +27,6 @@ _IS_RIGHT = 0.5
 _WORTH_OF_SCORE = 0.5
 _POWERS = (np.arange(1, 25) / 24) ** 2
 
-Forms: TypeAlias = Sequence[tuple[float, float]]  # each a pooling and a shrinkage
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -37,7 +34,8 @@ class Calibration:
 
     `pooling` is how far each class moves towards all together, and `shrinkage` is how far its
     correlations move towards zero. `tail` is added to one over a Student-t's degrees of freedom.
-    It is `learned` from held-out rows, or else the temperature was stated.
+    `spread` is the weight of the evidence in how a subject's rows vary about their mean. It is
+    `learned` from held-out rows, or else the temperature was stated.
     """
 
     temperature: float = 1.0
@@ -45,6 +43,7 @@ class Calibration:
     shrinkage: float = 0.0
     tail: float = 0.0
     learned: bool = False
+    spread: float = 1.0
 
     @property
     def narrowing(self) -> float:
@@ -101,19 +100,20 @@ def calibrate(held: Predictions, candidates: Sequence[Calibration], counts: Arra
     """
     held = held.scored()
     if not len(held.codes):
-        return Calibration()
+        return candidates[0]
     widths = np.sqrt(_POWERS)
     prior = np.tile((1 - _IS_RIGHT) * widths / widths.sum() / len(candidates), (len(candidates), 1))
     prior[0, -1] += _IS_RIGHT
     scores, means = held.at_powers(_POWERS, counts)
     logs = _WORTH_OF_SCORE * scores + np.log(prior)
     weights = softmax(logs.ravel(), axis=0).reshape(logs.shape)
-    pooling, shrinkage, tail = weights.sum(axis=1) @ [
-        (x.pooling, x.shrinkage, x.tail) for x in candidates
-    ]
+    shapes = np.array([(x.pooling, x.shrinkage, x.tail, x.spread) for x in candidates])
+    pooling, shrinkage, tail, spread = (
+        shapes[0] + weights.sum(axis=1) @ (shapes - shapes[0])
+    ).tolist()
     rising = weights.sum(axis=1) @ means
     power = np.interp(weights.sum(axis=0) @ rising, rising, _POWERS)
-    return Calibration(float(1 / power), float(pooling), float(shrinkage), float(tail), True)
+    return Calibration(float(1 / power), pooling, shrinkage, tail, True, spread)
 
 
 class Calibrated(Wrapper):

@@ -12,17 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesmodels.data.arguments import check_size, fix_seed
-from bayesmodels.data.sufficient_stats import LevelCounts, column_sums, column_totals, level_indices
+from bayesmodels.data.folds import Folds
+from bayesmodels.data.sufficient_stats import LevelCounts, column_sums, column_totals
+from bayesmodels.data.tables import level_indices
 from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
-from bayesmodels.numerics.arrays import (
-    EPSILON,
-    Array,
-    log_gamma_draws,
-    safe_log,
-    seeded,
-    softmax,
-)
+from bayesmodels.errors import check_size, fix_seed
+from bayesmodels.numerics import EPSILON, Array, log_gamma_draws, safe_log, seeded, softmax
 
 _MOST_DRAWN_AT_ONCE = 2**21  # shares, over all the draws, classes and levels
 
@@ -206,13 +201,15 @@ def _pooled_share_prior(levels: LevelCounts) -> Array:
     return strength.repeat(levels.sizes) * overall / total
 
 
-def held_out_logs(counts: Array, sizes: Array, levels: Array, leaving: Array) -> Array:
-    """Return log p(levels | k), (K, n), when `leaving` (K, n) rows go from the counts (K, L).
+def held_out_logs(counts: Array, held: Folds, leaving: Array | None = None) -> Array:
+    """Return each row's log p(levels | k), (K, n), when it leaves the counts (K, L).
 
-    `levels` (n, C) are the rows' `level_indices`. A missing value adds nothing.
+    A missing value adds nothing. `leaving` (K, n) is by default the folds' own.
     """
+    leaving = (held.leaving if leaving is None else leaving)[:, :, None]
+    levels = held.rows.levels
     present = levels < counts.shape[1]
     levels = np.where(present, levels, 0)
-    left = np.maximum(counts[:, levels] - leaving[:, :, None], 0)
-    totals = column_totals(counts, sizes)[:, levels] - leaving[:, :, None]
+    left = np.maximum(counts[:, levels] - leaving, 0)
+    totals = column_totals(counts, held.rows.columns.sizes)[:, levels] - leaving
     return safe_log(np.where(present, left / np.where(totals > 0, totals, np.nan), 1)).sum(axis=2)

@@ -1,4 +1,4 @@
-"""Dask collections: reduced to a tally in a tree, and scored lazily by partition."""
+"""Dask collections: reduced to a summary in a tree, and scored lazily by partition."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.data.parsing import is_dask_frame
-from bayesmodels.data.sufficient_stats import Tally
+from bayesmodels.data.sufficient_stats import SufficientStats
 from bayesmodels.decision.loss import Loss
 from bayesmodels.decision.results import to_writable_frame
 from bayesmodels.errors import CaseWarning, InputError, silenced
@@ -24,7 +24,9 @@ def is_dask(collection: Any) -> bool:
     return type(collection).__module__.startswith("dask") and hasattr(collection, "to_delayed")
 
 
-def tally_partitions(X: Any, *vectors: Any, summarise: Callable[..., Tally]) -> Tally:
+def summarise_partitions(
+    X: Any, *vectors: Any, summarise: Callable[..., SufficientStats]
+) -> SufficientStats:
     """Summarise `X` with the `vectors` that run beside it. No process holds all the rows."""
     import dask
 
@@ -32,10 +34,10 @@ def tally_partitions(X: Any, *vectors: Any, summarise: Callable[..., Tally]) -> 
     while len(level) > 1:
         starts = range(0, len(level), _MERGED_AT_ONCE)
         level = [dask.delayed(_merge)(level[at : at + _MERGED_AT_ONCE]) for at in starts]
-    tally: Tally | None = level[0].compute()
-    if tally is None:
+    stats: SufficientStats | None = level[0].compute()
+    if stats is None:
         raise InputError(_NO_ROWS)
-    return tally
+    return stats
 
 
 def mean_score(score: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
@@ -162,9 +164,9 @@ def _score_piece(score: Callable[..., float], X: Any, y: Any, weights: Any) -> t
     return score(X, y, weights), len(X) if weights is None else np.sum(weights)
 
 
-def _merge(tallies: list[Tally | None]) -> Tally | None:
-    found = [tally for tally in tallies if tally is not None]
-    return reduce(Tally.merge, found) if found else None
+def _merge(parts: list[SufficientStats | None]) -> SufficientStats | None:
+    found = [stats for stats in parts if stats is not None]
+    return reduce(SufficientStats.merge, found) if found else None
 
 
 def lazy_on_dask(*, as_frame: bool = False, probe: float = np.nan) -> Callable[[Method], Method]:

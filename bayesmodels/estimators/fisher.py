@@ -7,23 +7,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from bayesmodels.data.arguments import check_count
 from bayesmodels.data.hashing import Fingerprint
 from bayesmodels.data.labels import check_classes
 from bayesmodels.data.reading import read_training
-from bayesmodels.data.tables import Columns, TrainingSet
+from bayesmodels.data.tables import Data, Schema
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import operating_curve, two_way_costs
-from bayesmodels.errors import InputError, listing
-from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.errors import InputError, check_count, listing
+from bayesmodels.estimators.base import Classifier
 from bayesmodels.estimators.dask import lazy_on_dask
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
 from bayesmodels.gaussian.base import Gaussians
-from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.inference.fitting import solve
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.inference.settings import read_settings
-from bayesmodels.numerics.arrays import EPSILON, Array
+from bayesmodels.inference.solvers import read_settings
+from bayesmodels.mixed.imputation import state_likelihood
+from bayesmodels.numerics import EPSILON, Array
 from bayesmodels.priors import ConjugatePrior
 
 
@@ -88,7 +87,7 @@ class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clas
         """Learn from complete rows (N, D), labels (N,) and optional frequencies (N,)."""
         training = read_training(X, y, sample_weight)
         classes = training.classes
-        counts = training.rows.counts(len(classes))
+        counts = training.counts
         check_classes(classes, counts)
         costs = None
         if len(classes) == 2 or self.loss is not None:
@@ -98,17 +97,16 @@ class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clas
         kept = self._kept(len(eigenvalues))
         directions = np.zeros((len(training.columns), kept))
         directions[fit.used] = found[:, :kept]
-        centre = np.nan_to_num(fit.require_training().likelihood.tally.statistics.overall_mean)
+        centre = np.nan_to_num(fit.require_likelihood().stats.statistics.overall_mean)
         threshold = None
         if costs is not None:
-            rows = training.rows
-            score = project(rows.values, centre, directions)[:, 0]
+            score = project(training.values, centre, directions)[:, 0]
             middle = float(project(fit.densities.means, centre[fit.used], found).mean())
             threshold = operating_curve(
-                classes, rows.codes, score, costs, fit.weights.mean, rows.weights, middle
+                classes, training.codes, score, costs, fit.weights.mean, training.weights, middle
             ).threshold
         return self._commit(
-            replace(fit.bare(), fingerprint=Fingerprint.of(training.rows.values, training.columns)),
+            replace(fit.bare(), fingerprint=Fingerprint.of(training)),
             directions_=directions,
             eigenvalues_=eigenvalues[:kept],
             centre_=centre,
@@ -134,15 +132,15 @@ class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clas
     def _loss(self, loss: Loss | None) -> Loss | None:
         return self.loss if loss is None else loss
 
-    def _shared_gaussian(self, training: TrainingSet) -> GaussianFit:
+    def _shared_gaussian(self, training: Data) -> GaussianFit:
         template = GaussianClassifier(
             shared_covariance=True, method="unbiased", class_prior=self.class_prior, random_state=0
         )
         if training.incomplete:
-            gaps = np.isnan(training.rows.values).any(axis=0)
-            _refuse_gaps(gaps & ~training.empty_columns(), training.columns)
+            gaps = np.isnan(training.values).any(axis=0)
+            _refuse_gaps(gaps & ~training.empty_columns, training.columns)
         settings = read_settings(template.get_params())
-        likelihood = Likelihood.of_rows(settings.family, training, scale_given=False)
+        likelihood = state_likelihood(settings.family, training, scale_given=False)
         if likelihood.why_no_maximum():
             prior = ConjugatePrior(pooling=0, strength=1.0 + len(training.columns))
             settings = replace(settings, method="posterior_mean", prior=prior)
@@ -171,7 +169,7 @@ class FisherDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clas
         return tags
 
 
-def _refuse_gaps(gaps: Array, columns: Columns) -> None:
+def _refuse_gaps(gaps: Array, columns: Schema) -> None:
     if gaps.any():
         raise InputError(
             f"Column(s) {listing(columns.pick(gaps))} hold NaN, and a projection needs every "

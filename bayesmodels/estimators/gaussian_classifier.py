@@ -9,40 +9,29 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.arguments import check_choice, check_number
 from bayesmodels.data.labels import (
     check_classes,
     read_classes,
-    read_codes,
 )
-from bayesmodels.data.mixed_design import refuse_groups_across_classes
 from bayesmodels.data.parsing import index_of
 from bayesmodels.data.reading import read_subjects, read_training
-from bayesmodels.data.tables import LabelledRows, Table, TrainingSet
+from bayesmodels.data.tables import Data
 from bayesmodels.decision import Loss
 from bayesmodels.distributions.base import FixedWeights
-from bayesmodels.errors import FitError, InputError, listing
-from bayesmodels.estimators.classifier import ProperClassifier
+from bayesmodels.errors import FitError, InputError, check_choice, check_number, listing
+from bayesmodels.estimators.base import ProperClassifier
 from bayesmodels.estimators.dask import is_dask
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
-from bayesmodels.inference.fitting import fit_rows
-from bayesmodels.inference.from_parameters import fit_from_parameters, fit_from_posterior
-from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.inference.settings import read_settings
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.inference.fitting import fit_gaussians
+from bayesmodels.inference.gaussian_fit import GaussianFit, fit_from_parameters, fit_from_posterior
+from bayesmodels.inference.solvers import read_settings
+from bayesmodels.mixed.design import refuse_groups_across_classes
+from bayesmodels.numerics import Array
 from bayesmodels.priors import Prior
 from bayesmodels.reporting.arviz_export import SCORES
 from bayesmodels.reporting.canonical import canonical
-from bayesmodels.reporting.checks import (
-    as_single_rows,
-    calibration,
-    category_findings,
-    gaussian_findings,
-    subject_findings,
-    table_of,
-)
-from bayesmodels.reporting.contrasts import contrasts
-from bayesmodels.reporting.typicality import typicality
+from bayesmodels.reporting.checks import calibration, model_findings, table_of, typicality
+from bayesmodels.reporting.contrasts import contrasts, read_contrasts
 from bayesmodels.reporting.value_of_rows import value_of_rows
 
 
@@ -62,8 +51,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         Average over the parameters, or plug in one estimate: with divisor n, with divisor n - 1
         (N and N - K if shared), or the posterior mean.
     engine : {"auto", "exact", "gibbs", "pymc"}
-        "exact" uses the closed form and independent draws. "gibbs" serves gaps, covariates,
-        subjects and bounds with no compile. "pymc" uses an optimiser for the MLE and NUTS for the
+        "exact" uses the closed form and independent draws. "gibbs" serves missing values
+        and mixed models with no compile. "pymc" uses an optimiser for the MLE and NUTS for the
         posterior. "auto" takes the first of these that serves, and skips "gibbs" if given
         `sampler_kwargs`.
     prior : HierarchicalPrior, ConjugatePrior, ReferencePrior, LKJPrior or CustomPrior, optional
@@ -95,9 +84,15 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         your units, while parameters and priors are on the warped scale.
     covariates : list of columns, optional
         Numeric or text columns of X, such as age or site, that move the numeric features' means
-        and are not themselves evidence of the class. The slopes are shared if the covariance is.
+        and are not themselves evidence of the class.
+    shared_slopes : bool, optional
+        Whether all classes have the same slopes on the covariates. By default they do if they share
+        their covariance.
+    random_effects : list of columns, optional
+        Columns of X that name sites, plates, raters, or people who appear in several classes. Each
+        level moves the means by an effect from a common distribution, so new levels are allowed.
     censored : list of columns, optional
-        In these, a cell such as "<0.7" or ">500" is a bound on the value.
+        In these, a cell such as "<0.7", ">500" or "2 to 5" is a censored value.
 
     Attributes
     ----------
@@ -142,6 +137,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         categorical: str | Iterable[Any] | None = "auto",
         warp: str | Mapping[Any, Any] | None = None,
         covariates: Iterable[Any] | None = None,
+        shared_slopes: bool | None = None,
+        random_effects: Iterable[Any] | None = None,
         censored: Iterable[Any] | None = None,
     ) -> None:
         self.covariance = covariance
@@ -160,6 +157,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         self.categorical = categorical
         self.warp = warp
         self.covariates = covariates
+        self.shared_slopes = shared_slopes
+        self.random_effects = random_effects
         self.censored = censored
 
     @classmethod
@@ -224,8 +223,8 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
             Frequencies: a weight of 3 is three copies of the row.
         groups : vector of shape (N,), optional
             The subject of each row, if some were measured more than once. A subject's rows share
-            an effect, and the class prior and the categories count subjects. `compare` and
-            scikit-learn pass their groups on only after ``set_fit_request(groups=True)``.
+            an effect, with a covariance of its own, and the class prior and the categories count
+            subjects. A subject has one class: for any other grouping, use `random_effects`.
         """
         if groups is not None and is_dask(X):
             raise InputError(
@@ -269,8 +268,15 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         """The temperature in use."""
         return self._model.temperature
 
-    def contrasts(self, against: Any = None, *, prob: float = 0.94) -> pd.DataFrame:
-        """Tell how pairs of classes differ, by the MLE, its bias correction and the posterior.
+    def contrasts(
+        self,
+        against: Any = None,
+        *,
+        prob: float = 0.94,
+        weights: Mapping[Any, float] | None = None,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Tell how the classes differ, by the MLE, its bias correction and the posterior.
 
         Parameters
         ----------
@@ -278,17 +284,29 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
             The class that the others are compared with. By default, each is compared with every
             earlier one.
         prob : float in (0, 1)
-            The mass of the intervals. Each holds for its own contrast, and not for all at once.
+            The mass of the intervals.
+        weights : mapping from classes to numbers that add up to 0, optional
+            One contrast of several classes, in place of the pairs, such as
+            ``{"mild": 0.5, "severe": 0.5, "control": -1}``.
+        simultaneous : bool
+            Whether all the intervals of each quantity must hold together. The credible intervals
+            then come from the joint draws, and the classical values have Bonferroni's adjustment.
 
         Returns
         -------
         pandas.DataFrame
-            Indexed by `quantity`, `label`, `against` and `feature`, with the columns of `summary`
-            but for `prior_share`. The quantities are the `difference` of the means, or of a
-            level's shares; the `effect_size`, which is that over the root of the mean of the two
-            variances; the `variance_ratio`, unless the covariance is shared; and the Mahalanobis
-            `distance`, under the mean of the two covariances. They are adjusted for covariates and
-            subjects, and are on the `scale` of any warp. What does not exist is missing.
+            Indexed by `quantity`, `label`, `against` and `feature`. It has the columns of `summary`
+            but for `prior_share`. `p_positive` is the posterior probability that the quantity is
+            above its value for classes that are alike, and `p_value` tests that value.
+
+            - `difference` of the means, or of a level's proportions.
+            - `effect_size`, which is that over the root of the classes' mean variance.
+            - `variance_ratio`, unless the covariance is shared.
+            - `slope`: the difference of the slopes on a covariate, unless they are shared.
+            - `distance`: Mahalanobis's, under the classes' mean covariance.
+
+            All are adjusted for the terms of a mixed model, and are on the `scale` of any
+            transformation. What does not exist is missing.
 
         See Also
         --------
@@ -303,7 +321,9 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         [9.3, 4.1]
         """
         prob = check_number("prob", prob, 0, 1, strict=True)
-        return contrasts(self._model, against, prob, self.progressbar)
+        wanted = read_contrasts(self._model, against, weights)
+        together = check_choice("simultaneous", simultaneous, (False, True))
+        return contrasts(self._model, wanted, prob, together, self.progressbar)
 
     def canonical(self, *, prob: float = 0.94) -> xr.Dataset:
         """Find the few directions, or variates, in which the classes' means differ most.
@@ -382,9 +402,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         says "none of these classes". The chance is calibrated on held-out training rows, unless
         the parameters are known or the prior owes nothing to the data, when it is a formula.
         """
-        table = self._read(X)
-        training = self._model.training
-        return typicality(self._model, table, training.distance_calibration if training else None)
+        return typicality(self._model, self._read(X), self._model.distance_calibration)
 
     def check(self, X: Any, y: Any, *, groups: Any = None) -> pd.DataFrame:
         """Look for what is wrong with the model, and say what to try.
@@ -409,22 +427,15 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
             `ties`, the `skew`, the farthest of the `outliers` in standard deviations, the excess
             kurtosis for `clusters`, the `spread` of the rows over the model's as a ratio of
             variances, any `correlation` that the model leaves out, Cramér's V for an `association`
-            between categories, and for `calibration` the
-            errors made over the errors expected.
+            between categories, the proportion of variance that separate `slopes` would explain, and
+            for `calibration` the errors made over the errors expected. A mixed model is checked on
+            its residuals.
         """
         fit = self._model
-        table = self._read(X)
-        rows = self._labelled(table, y, groups)
-        cases = TrainingSet(rows, self.classes_, table.columns, table.incomplete)
-        numeric, single = as_single_rows(fit, rows)
-        findings = [
-            *gaussian_findings(fit, numeric, single),
-            *category_findings(rows.take(single), fit.columns),
-        ]
-        if groups is not None and not fit.has_subjects:
-            findings += subject_findings(numeric, fit.features)
+        rows = self._labelled(self._read(X), y, groups)
         refit = self._refit if self._may_have_seen(rows) else None
-        return table_of([*findings, calibration(fit, cases, refit, self.progressbar)])
+        findings = [*model_findings(fit, rows), calibration(fit, rows, refit, self.progressbar)]
+        return table_of(findings)
 
     def observed_model(
         self, X: Any, y: Any, *, mean: Callable[[Any], Any] | None = None, groups: Any = None
@@ -480,9 +491,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         table = self._read(X)
         check_choice("score", score, SCORES)
         subjects = None if groups is None else self._subjects(groups, table)[1]
-        return self._exported.with_checks(
-            self._labelled(table, y, groups), table.index, subjects, score
-        )
+        return self._exported.with_checks(self._labelled(table, y, groups), subjects, score)
 
     @classmethod
     def _of(cls, fit: GaussianFit) -> Self:
@@ -497,6 +506,14 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         was_given = self._model.method == "given" and isinstance(self._model.weights, FixedWeights)
         return was_given or super()._has_stated_prior
 
+    @property
+    def _can_fit_subjects(self) -> bool:
+        try:
+            read_settings(self.get_params(deep=False)).check_mixed("groups=")
+        except InputError:
+            return False
+        return True
+
     def _check_classes(self, classes: Array, counts: Array, *, so_far: bool = False) -> None:
         if so_far and len(classes) < 2:
             raise FitError(f"There is only one class, {listing(classes)}.")
@@ -506,19 +523,18 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
             raise FitError(f"Class(es) {listing(awaited)} of class_prior have no row yet.")
         check_classes(classes, counts)
 
-    def _may_have_seen(self, rows: LabelledRows) -> bool:
+    def _may_have_seen(self, rows: Data) -> bool:
         """Tell whether rows are the training rows, or where that is unknown, are as many."""
-        training = self._model.training
-        if training is None or not training.likelihood.counts.all():
+        likelihood = self._model.likelihood
+        if likelihood is None or not likelihood.counts.all():
             return False  # it could not be refitted
         if (seen := self._model.has_seen(rows)) is None:
-            regression = training.likelihood.regression
-            counts = regression.count if regression else training.counts
-            return np.array_equal(rows.counts(len(counts)), counts)
+            counts = likelihood.regression.count if likelihood.regression else likelihood.counts
+            return np.array_equal(rows.counts, counts)
         return seen
 
-    def _refit(self, training: TrainingSet) -> GaussianFit:
-        if not training.rows.counts(len(self.classes_)).all():
+    def _refit(self, training: Data) -> GaussianFit:
+        if not training.counts.all():
             raise FitError("Some class has no row among these.")
         arguments: dict[str, Any] = {"random_state": self._model.seed, "progressbar": False}
         # A fixed class prior is for new cases, and these rows have their own prevalence.
@@ -526,13 +542,13 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         if getattr(self._arguments["prior"], "f", True) is None:  # a file lacks a prior's function
             arguments["prior"] = self.prior
         if not self._model.has_subjects:  # any groups have only placed the folds
-            training = replace(training, rows=replace(training.rows, subjects=None))
-        return fit_rows(read_settings(self._arguments | arguments), training)
+            training = replace(training, subjects=None)
+        return fit_gaussians(read_settings(self._arguments | arguments), training)
 
-    def _labelled(self, table: Table, y: Any, groups: Any) -> LabelledRows:
+    def _labelled(self, table: Data, y: Any, groups: Any) -> Data:
         if groups is None and self._model.has_subjects:
             raise InputError("This model was fitted to subjects. Pass each row's as groups=.")
-        rows = LabelledRows.of(table, read_codes(y, table.pairing, self.classes_))
+        rows = table.labelled(y, self.classes_)
         if groups is not None:
             rows = replace(rows, subjects=read_subjects(groups, table.pairing)[0])
         if self._model.has_subjects:

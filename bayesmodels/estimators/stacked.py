@@ -6,16 +6,12 @@ from typing import Any, ClassVar, NoReturn, Self
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.arguments import check_choice, check_count, check_size, fix_seed
-from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.labels import check_classes, read_codes
+from bayesmodels.data.labels import ColumnRoles, check_classes
 from bayesmodels.data.reading import read_training
-from bayesmodels.data.tables import LabelledRows, TrainingSet
-from bayesmodels.errors import InputError
-from bayesmodels.estimators.classifier import Classifier
-from bayesmodels.reporting.checks import calibration, table_of
+from bayesmodels.errors import InputError, check_choice, check_count, check_size, fix_seed
+from bayesmodels.estimators.base import Classifier
+from bayesmodels.reporting.checks import calibration, table_of, typicality
 from bayesmodels.reporting.summary import describe_stack
-from bayesmodels.reporting.typicality import typicality
 from bayesmodels.stacking.fitting import fit_stack
 from bayesmodels.stacking.stack_fit import StackFit
 
@@ -40,7 +36,7 @@ class StackedClassifier(Classifier):
     progressbar : "auto" or bool
         "auto" shows long work.
     censored : list of columns, optional
-        In these, a cell such as "<0.7" or ">500" is a bound on the value.
+        In these, a cell such as "<0.7", ">500" or "2 to 5" is a censored value.
 
     Attributes
     ----------
@@ -102,9 +98,9 @@ class StackedClassifier(Classifier):
         check_size(n_draws * 16, "Even a small model's draws", "Use fewer draws.")
         seed = fix_seed(self.random_state)
         show = check_choice("progressbar", self.progressbar, ("auto", True, False))
-        roles = ColumnRoles.of(self.categorical, censored=self.censored)
+        roles = ColumnRoles.of(self.get_params())
         training = read_training(X, y, sample_weight, groups=groups, roles=roles)
-        check_classes(training.classes, training.rows.counts(len(training.classes)))
+        check_classes(training.classes, training.counts)
         options: dict[str, Any] = {
             "class_prior": self.class_prior,
             "n_draws": n_draws,
@@ -140,15 +136,13 @@ class StackedClassifier(Classifier):
         The table is that of `GaussianClassifier.check`, with only the row for `calibration`, since
         the stack assumes no one shape for the classes.
         """
-        table = self._read(X)
-        rows = LabelledRows.of(table, read_codes(y, table.pairing, self.classes_))
+        rows = self._read(X).labelled(y, self.classes_)
         if self._model.has_seen(rows):
             raise InputError(
                 "Many of these rows are the stack's training rows, which would flatter it. Use "
                 "rows that were held out, or cross-validate it with compare."
             )
-        cases = TrainingSet(rows, self.classes_, table.columns, table.incomplete)
-        return table_of([calibration(self._model, cases, None, self.progressbar)])
+        return table_of([calibration(self._model, rows, None, self.progressbar)])
 
     def typicality(self, X: Any) -> xr.DataArray:
         """Return how ordinary each of the cases (N, D) is; see `GaussianClassifier.typicality`."""

@@ -19,7 +19,7 @@ from bayesmodels.evaluation.true_risk import (
     known_parameters,
     rule_of,
 )
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics import Array
 
 # Fine near each class, and out to a million standard deviations.
 _STEPS = np.sinh(np.linspace(-14.5, 14.5, 4_001))

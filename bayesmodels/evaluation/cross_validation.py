@@ -13,16 +13,14 @@ from sklearn.base import clone
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
-from bayesmodels.data.arguments import fix_seed
-from bayesmodels.data.categories import ColumnRoles
 from bayesmodels.data.labels import (
+    ColumnRoles,
     check_classes,
     read_class_prior,
     read_classes,
 )
 from bayesmodels.data.parsing import as_frame_or_array, index_of
-from bayesmodels.data.reading import read_subjects, read_training
-from bayesmodels.data.tables import read_table
+from bayesmodels.data.reading import read_subjects, read_table, read_training
 from bayesmodels.decision import Predictive
 from bayesmodels.decision.loss import Loss, check_loss, costs_for
 from bayesmodels.decision.predictive import unwrap
@@ -30,18 +28,27 @@ from bayesmodels.errors import (
     FitError,
     InputError,
     already_screened,
+    fix_seed,
     listing,
     progress,
     warn,
     warnings_recorded,
     warnings_routed,
 )
-from bayesmodels.estimators.classifier import Classifier
+from bayesmodels.estimators.base import Classifier, fitted_model
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.evaluation.comparison import RESERVED_NAMES, Comparison, Outcome
-from bayesmodels.evaluation.scoring import Scorer, has_own_threshold, in_order, probabilities_of
-from bayesmodels.evaluation.splits import Split, copied_rows, make_splits, refuse_parted_copies
-from bayesmodels.numerics.arrays import Array, safe_log
+from bayesmodels.evaluation.comparison import (
+    RESERVED_NAMES,
+    Comparison,
+    Outcome,
+    Split,
+    copied_rows,
+    make_splits,
+    refuse_parted_copies,
+)
+from bayesmodels.evaluation.scoring import Scorer, has_own_threshold, in_order
+from bayesmodels.mixed.design import groups_across_classes
+from bayesmodels.numerics import Array, safe_log
 
 _OTHER_PREVALENCE = 1.25  # times a class's share
 _SETS_PREVALENCE = {"class_weight", "class_prior", "priors"}
@@ -86,9 +93,10 @@ def compare(
     cv : scikit-learn splitter, list of (train, test) positions, or int, optional
         By default 5 stratified folds, or as many as given, repeated 5 times.
     groups : vector of shape (N,), optional
-        Rows of one group, such as one patient, stay on the same side of each split. They also
-        go to whatever takes them in a model, such as a `StackedClassifier` or a `GroupKFold`.
-        Without them, exact copies of a row stay together if there are many.
+        Rows of one group stay on the same side of each split. If each group has one class, the
+        groups are subjects, and each subject is one case. A `GaussianClassifier` then fits and
+        scores subjects, and any other model gives a subject its rows' mean probabilities. Without
+        groups, exact copies of a row stay together if there are many.
     train_sizes : sequence of int or float, optional
         Train on stratified subsets of each training fold: so many rows in all, or such shares.
     random_state : int or NumPy generator, optional
@@ -127,9 +135,12 @@ def compare(
     classes, codes = read_classes(y, pairing)
     check_classes(classes, np.bincount(codes))
     _screen(X, y, groups, own_models, is_default=models is None)
+    subjects = None
     if groups is not None:
         numbers, names = read_subjects(groups, pairing)
         groups = names.to_numpy()[numbers]
+        if len(names) < len(codes) and not groups_across_classes(numbers, codes):
+            subjects = numbers
     X = table
     loss = check_loss(loss, classes)
     costs = costs_for(loss, classes, index, positional=not isinstance(X, pd.DataFrame) or None)
@@ -140,9 +151,11 @@ def compare(
     if copies is not None:
         refuse_parted_copies(splits, copies)
 
+    if subjects is not None:
+        costs, index = costs.means_by(subjects), pd.Index(groups)
     scorer = Scorer(loss.actions, classes, codes, costs, prevalence, limits)
     scorer.most([split.test for split in splits])  # to refuse any limits before the fits
-    trial = _Trial(X, classes, codes, groups, prevalence)
+    trial = _Trial(X, classes, codes, groups, subjects, prevalence)
     tasks = (delayed(trial.run)(own_models, split) for split in splits)
     with warnings_routed():
         finished = Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
@@ -152,7 +165,7 @@ def compare(
         raise FitError(f"No model could be fitted to any split. First, {outcomes[0].messages[0]}")
     _repeat_constant_warnings(outcomes, len(splits))
     clusters = np.arange(len(codes)) if together is None else pd.factorize(together)[0]
-    return Comparison(outcomes, scorer, codes, index, clusters)
+    return Comparison(outcomes, scorer, index, clusters, of_subjects=subjects is not None)
 
 
 def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_default: bool) -> None:
@@ -161,7 +174,7 @@ def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_defaul
         return
     stated = [x for x in map(_innermost, models.values()) if isinstance(x, Classifier)]
     options = stated[0].get_params() if stated else {}
-    roles = ColumnRoles.of(*map(options.get, ("categorical", "covariates", "censored")))
+    roles = ColumnRoles.of(options)
     try:
         with already_screened():
             read_table(X, roles=roles)
@@ -212,11 +225,13 @@ class _Trial(NamedTuple):
     classes: Array
     codes: Array
     groups: Array | None
+    subjects: Array | None
     prevalence: Array | None
 
     def run(self, models: Mapping[str, Any], split: Split) -> list[Outcome]:
         """Fit and score every model on one split. A failure is a result too."""
         outcomes = []
+        cases = split if self.subjects is None else split.by_subject(self.subjects)
         for name, model in models.items():
             screening = nullcontext() if _cleans_its_table(model) else already_screened()
             with warnings_recorded() as caught, screening:
@@ -224,9 +239,9 @@ class _Trial(NamedTuple):
                     probability = self._probabilities(self._fitted(model, split.train), split)
                 except (ValueError, ArithmeticError, RuntimeError) as error:
                     failure = f"{type(error).__name__}: {error}"
-                    outcomes.append(Outcome(name, split, None, [failure]))
+                    outcomes.append(Outcome(name, cases, None, [failure]))
                     continue
-            outcomes.append(Outcome(name, split, probability, list(caught), [*caught.values()]))
+            outcomes.append(Outcome(name, cases, probability, list(caught), [*caught.values()]))
         return outcomes
 
     def _rows(self, some: Array) -> Any:
@@ -235,6 +250,8 @@ class _Trial(NamedTuple):
     def _fitted(self, model: Any, train: Array) -> Any:
         fitted = clone(model, safe=False)
         rows = self._rows(train), self.classes[self.codes[train]]
+        if self.subjects is not None and len(set(self.subjects[train])) < len(train):
+            _ask_for_subjects(_innermost(fitted))
         if self.groups is not None and _takes_groups(fitted):
             with config_context(enable_metadata_routing=True):
                 fitted.fit(*rows, groups=self.groups[train])
@@ -243,16 +260,31 @@ class _Trial(NamedTuple):
         return fitted
 
     def _probabilities(self, fitted: Any, split: Split) -> Array:
+        """Return those of each test row, or of each test subject, (n, K)."""
         inner, cases = unwrap(fitted, self._rows(split.test))
+        if self.subjects is None:
+            return self._predict(inner, cases, split)
+        subjects = self.subjects[split.test]
+        if isinstance(inner, Classifier) and fitted_model(inner).has_subjects:
+            return self._predict(inner, cases, split, subjects)
+        by_row = pd.DataFrame(self._predict(inner, cases, split))
+        return by_row.groupby(subjects, sort=False).mean().to_numpy()
+
+    def _predict(self, model: Any, cases: Any, split: Split, groups: Array | None = None) -> Array:
+        wanted = None
         if self.prevalence is None:
-            self._warn_of_other_prevalence(inner)
-            return probabilities_of(inner, cases, self.classes)
-        wanted = dict(zip(self.classes.tolist(), self.prevalence, strict=True))
-        if isinstance(inner, Classifier):
-            return in_order(inner.predictive(cases, class_prior=wanted), self.classes)
-        predictive = Predictive.from_estimator(inner, cases)
-        assumed = _assumed_prior(inner, self.classes[self.codes[split.train]])
-        return in_order(predictive.with_class_prior(wanted, trained_on=assumed), self.classes)
+            self._warn_of_other_prevalence(model)
+        else:
+            wanted = dict(zip(self.classes.tolist(), self.prevalence, strict=True))
+        if isinstance(model, Classifier) and (wanted or groups is not None):
+            return in_order(
+                model.predictive(cases, class_prior=wanted, groups=groups), self.classes
+            )
+        predictive = Predictive.from_estimator(model, cases)
+        if wanted:
+            assumed = _assumed_prior(model, self.classes[self.codes[split.train]])
+            predictive = predictive.with_class_prior(wanted, trained_on=assumed)
+        return in_order(predictive, self.classes)
 
     def _warn_of_other_prevalence(self, model: Any) -> None:
         if not isinstance(model, Classifier) or getattr(model, "class_prior", None) is None:
@@ -279,6 +311,13 @@ def _cleans_its_table(model: Any) -> bool:
     """Tell whether a pipeline starts by picking columns, or by mending codes for gaps."""
     first = getattr(model, "steps", [(None, None)])[0][1]
     return hasattr(first, "transformers") or pd.notna(getattr(first, "missing_values", None))
+
+
+def _ask_for_subjects(model: Any) -> None:
+    """Have a Gaussian classifier take `groups`, unless its arguments rule out the mixed model."""
+    if isinstance(model, GaussianClassifier) and model._can_fit_subjects:
+        with config_context(enable_metadata_routing=True):
+            model.set_fit_request(groups=True)
 
 
 def _takes_groups(model: Any) -> bool:

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmodels.data.arguments import check_finite
 from bayesmodels.data.labels import (
     as_vector,
     positions,
@@ -21,9 +20,9 @@ from bayesmodels.data.screening import refuse_other_weights
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.decision.operating import Roc, operating_curve, two_way_costs
 from bayesmodels.decision.predictive import Predictive
-from bayesmodels.errors import InputError, listing, plain
+from bayesmodels.errors import InputError, check_finite, listing, plain
 from bayesmodels.evaluation.comparison import Comparison
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics import Array
 
 
 def roc(

@@ -21,7 +21,7 @@ from bayesmodels.decision.least_risk import (
 from bayesmodels.decision.loss import check_loss, costs_for
 from bayesmodels.decision.predictive import log_probabilities, unwrap
 from bayesmodels.errors import InputError, listing
-from bayesmodels.numerics.arrays import EPSILON, Array
+from bayesmodels.numerics import EPSILON, Array
 
 _FEWEST_DISAGREEMENTS = 5  # from which a class's own cases can tell their variance
 

@@ -1,4 +1,4 @@
-"""What all Gaussian classes share, and those whose parameters are taken as known."""
+"""Gaussian classes: what all share, and those with known parameters or with draws of them."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -9,20 +9,23 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from bayesmodels.data.arguments import MOST_VALUES
-from bayesmodels.distributions.base import Distribution, Traits
-from bayesmodels.errors import UnavailableError
+from bayesmodels.distributions.base import ClassWeights, Distribution, DrawPlan, Traits
+from bayesmodels.errors import MOST_VALUES, UnavailableError, check_size
 from bayesmodels.gaussian.covariance_shapes import Shape
-from bayesmodels.numerics.arrays import (
+from bayesmodels.numerics import (
     FARTHEST,
     LOG_2PI,
     Array,
+    Matrices,
+    Rows,
     Variables,
+    finite,
+    log_sum_exp,
     pulled_in,
+    run_of,
     seeded,
     t_normaliser,
 )
-from bayesmodels.numerics.matrices import Matrices
 
 _SIMULATED_MEMBERS = 20_000
 _FARTHEST_JOINT = 1e3  # standard deviations, at which a residual errs by about 1e-13
@@ -84,6 +87,12 @@ class Gaussians(Distribution):
     def variances(self) -> Array:
         """The diagonals of `covariances`, (G, D)."""
         return self.matrices.diagonal(self.covariances)
+
+    @property
+    def moments(self) -> tuple[Array, Array, Array | None]:
+        """The means (S, K, D), variances (S, G, D) and any nu (S,), where S is 1 but for draws."""
+        nu = None if self.mean_nu is None else np.array([self.mean_nu])
+        return self.means[None], self.variances[None], nu
 
     @property
     def metric_diagonal(self) -> Array:
@@ -310,3 +319,175 @@ class PlugIn(Gaussians):
         residual = self.matrices.apply(self.whitener, self.within_reach(cases) - anchor)
         gap = self.matrices.apply(self.whitener, anchor - self.means[:, :, None])
         return (gap * (2 * residual + gap)).sum(axis=1)
+
+
+# --------------------------------------------------------------------------------------------------
+# Classes known through draws of their parameters, from any sampler.
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterDraws(Gaussians):
+    """Means (S, K, D), compact covariances (S, G, ...), and `nu` (S,) if the classes are t.
+
+    p(x | k, data) = E[weight_k N(x | mean_k, covariance_k)] / E[weight_k]. So a draw counts for a
+    class by its weight there, which `log_emphasis` (K, S) holds.
+    """
+
+    shape: Shape
+    mean: Array
+    covariance: Array
+    nu: Array | None = None
+    log_emphasis: Array | None = None
+
+    traits = Traits(has_draws=True, is_exact=False, quick_marginals=False, fewest_cases=256)
+
+    @classmethod
+    def of(cls, estimate: Gaussians) -> Self:
+        """Return the parameters of an estimate as one draw."""
+        return cls(
+            estimate.shape, estimate.means[None], estimate.covariances[None], estimate.moments[2]
+        )
+
+    @cached_property
+    def means(self) -> Array:  # type: ignore[override]
+        return self.mean[0] + (self.mean - self.mean[0]).mean(axis=0)
+
+    @cached_property
+    def covariances(self) -> Array:
+        return self.covariance.mean(axis=0)
+
+    @property
+    def mean_nu(self) -> float | None:
+        return None if self.nu is None else float(self.nu.mean())
+
+    @cached_property
+    def metric(self) -> Array:
+        # Dividing each draw by its size keeps one wild draw from dominating the mean.
+        variances = self.matrices.diagonal(self.covariance)
+        size = (variances / np.median(variances, axis=0)).mean(axis=-1)
+        return self.matrices.times(self.covariance, 1 / size).mean(axis=0)
+
+    @property
+    def working_values(self) -> int:
+        return len(self.means) * max(len(self.mean), self.covariance[0, 0].size)
+
+    def draw(self, count: int, seed: int) -> Self:
+        return self
+
+    def at(self, draw: int) -> PlugIn:
+        """Return one draw, taken as known."""
+        nu = None if self.nu is None else float(self.nu[draw])
+        return PlugIn(self.shape, self.mean[draw], self.covariance[draw], nu)
+
+    def marginal(self, features: Array) -> Self:
+        covariance = self.matrices.restrict(self.covariance, features)
+        return replace(self, mean=self.mean[..., features], covariance=covariance)
+
+    def reshaped(self, counts: Array, pooling: float, shrinkage: float) -> Self:
+        """Regularise each draw's covariances as `Conjugate.reshaped` does, for `counts` (K,)."""
+        covariance = self.covariance
+        if covariance.shape[1] > 1:
+            pooled = np.average(covariance, axis=1, weights=counts, keepdims=True)
+            covariance = (1 - pooling) * covariance + pooling * pooled
+        diagonal = self.matrices.from_diagonal(self.matrices.diagonal(covariance))
+        return replace(self, covariance=(1 - shrinkage) * covariance + shrinkage * diagonal)
+
+    def take(self, draws: Rows) -> Self:
+        """Return some of the draws."""
+        nu = None if self.nu is None else self.nu[draws]
+        emphasis = None if self.log_emphasis is None else self.log_emphasis[:, draws]
+        return type(self)(self.shape, self.mean[draws], self.covariance[draws], nu, emphasis)
+
+    @property
+    def moments(self) -> tuple[Array, Array, Array | None]:
+        return self.mean, self.matrices.diagonal(self.covariance), self.nu
+
+    def paired_with(self, weights: ClassWeights) -> Self:
+        return replace(self, log_emphasis=weights.log_emphasis())
+
+    def approximate(self, part: int = 0, of: int = 1) -> Self:
+        return self if of == 1 else self.take(run_of(np.arange(len(self.mean)), part, of))
+
+    def log_density(self, cases: Array) -> Array:
+        logs = self._log_joint(cases, slice(None), np.zeros((len(self.means), len(cases))))
+        return log_sum_exp(logs, axis=2) - np.log(len(self.mean))
+
+    def noise(self, plan: DrawPlan) -> tuple[Rows, Array | None]:
+        """Pick the draws, and draw the class weights too unless they were drawn with these."""
+        positions = plan.positions(len(self.mean))
+        if plan.integrated or self.log_emphasis is not None:
+            return positions, None
+        log_weights = plan.weights.log_ratios(plan.n_draws, plan.rng)[0]
+        return positions, log_weights if log_weights.any() else None
+
+    def log_joint_draws(
+        self, cases: Array, noise: tuple[Rows, Array | None], offset: Array, joined: Array | None
+    ) -> Array:
+        positions, log_weights = noise
+        logs = self._log_joint(cases, positions, offset)
+        return logs if log_weights is None else logs + log_weights[:, None]
+
+    def _log_joint(self, cases: Array, draws: Rows, offset: Array) -> Array:
+        """Expand every draw's quadratic form, so that all come from one matrix product."""
+        whitened = self.whiten(cases)
+        terms = [self.matrices.quadratic_terms(whitened), whitened, np.ones_like(whitened[:, :1])]
+        terms.append(finite(offset)[:, None])
+        values = np.concatenate(terms, axis=1).mT @ self._coefficients[..., draws]
+        if self.nu is None:
+            return values
+        logs = log_unit_density(np.maximum(values, 0, out=values), self.n_features, self.nu[draws])
+        return logs + self._log_scale[:, None, draws] + offset[:, :, None]
+
+    def _members(self, k: int, count: int, rng: np.random.Generator) -> Array:
+        share = np.exp(self._log_emphasis[k])
+        drawn = rng.choice(len(share), count, p=share / share.sum())
+        root = self.matrices.root(self.covariance[drawn, k % self.covariance.shape[1]])
+        noise = unit_noise(self.n_features, count, None if self.nu is None else self.nu[drawn], rng)
+        return (self.mean[drawn, k] + self.matrices.apply(root, noise.T[:, :, None])[:, :, 0]).T
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        """(K, terms, S): of the log joint if the classes are normal, or else of distance^2.
+
+        (u - c)' P (u - c) = u' P u - 2 c' P u + c' P c, for a residual u that is whitened for its
+        class. Every draw is then near the standard normal, so the expansion loses no precision.
+        """
+        matrices = self.matrices
+        centre = matrices.apply(self.whitener, (self.mean - self.means)[..., None])
+        precision = matrices.precision(self._relative_whiteners)
+        linear = matrices.apply(precision, centre)[..., 0]
+        quadratic = matrices.quadratic_coefficients(precision)
+        quadratic = np.broadcast_to(quadratic, (*linear.shape[:2], quadratic.shape[2]))
+        constant = np.vecdot(linear, centre[..., 0])[..., None]
+        found = np.concatenate([quadratic, -2 * linear, constant, 0 * constant], axis=2)
+        found = np.ascontiguousarray(found.transpose(1, 2, 0))
+        if self.nu is None:
+            found *= -0.5
+            found[:, -2] += self._log_scale - self.n_features / 2 * LOG_2PI
+            found[:, -1] = 1  # of the offset
+        return found
+
+    @cached_property
+    def _relative_whiteners(self) -> Array:
+        return self.matrices.whitener(self.matrices.sandwich(self.whitener, self.covariance))
+
+    @cached_property
+    def _log_scale(self) -> Array:
+        """The terms of the log joint that depend on the draw but not on the case, (K, S)."""
+        log_dets = self.matrices.log_det(self._relative_whiteners) + self.log_det
+        return self._log_emphasis - log_dets.T / 2
+
+    @property
+    def _log_emphasis(self) -> Array:
+        even = np.zeros(self.mean.shape[1::-1])
+        return even if self.log_emphasis is None else self.log_emphasis
+
+
+def check_covariance_draws(n_draws: int, n_classes: int, n_features: int) -> None:
+    """Refuse draws of whole covariance matrices that would not fit."""
+    check_size(
+        n_draws * n_classes * n_features**2,
+        f"{n_draws:,} draws of {n_classes:,} covariances with {n_features:,} features",
+        "Use fewer draws, chains or features. With engine='exact', summary, decide and "
+        "uncertainty work without them.",
+    )

@@ -17,12 +17,11 @@ import numpy as np
 from bayesmodels.data.sufficient_stats import ClassStatistics, FactoredScatters
 from bayesmodels.distributions.base import DrawPlan, Traits
 from bayesmodels.errors import FitError
-from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.gaussian.base import Gaussians, ParameterDraws
 from bayesmodels.gaussian.covariance_shapes import SHAPES, Shape
-from bayesmodels.gaussian.draws import ParameterDraws
 from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.gaussian.predictive_density import Conjugate, NormalInverseWishart, WideConjugate
-from bayesmodels.numerics.arrays import LOG_2PI, Array, Rows, Variables, log_sum_exp, run_of, seeded
+from bayesmodels.numerics import LOG_2PI, Array, Rows, Variables, log_sum_exp, run_of, seeded
 
 _ROUGH_COMPONENTS = 200
 
@@ -49,7 +48,7 @@ class ConjugateFamily:
     @classmethod
     def of(cls, likelihood: Likelihood) -> Self:
         """Return the family with flat means, which takes all else from the data."""
-        return cls(likelihood.statistics, likelihood.family.shape, likelihood.family.shared)
+        return cls(likelihood.scaling_statistics, likelihood.family.shape, likelihood.family.shared)
 
     @property
     def target(self) -> Array:
@@ -180,11 +179,9 @@ class ScalePrior(NamedTuple):
 
 
 class ClosedForm(ABC):
-    """A likelihood under a conjugate family."""
+    """A prior from a conjugate family, with the posterior of that family's statistics."""
 
-    def __init__(self, likelihood: Likelihood, family: ConjugateFamily) -> None:
-        self.likelihood = likelihood
-        self.family = family
+    family: ConjugateFamily
 
     @property
     @abstractmethod
@@ -194,7 +191,7 @@ class ClosedForm(ABC):
     @property
     @abstractmethod
     def posterior(self) -> Gaussians:
-        """The posterior. If the likelihood `needs_rows`, it is only that of their stand-ins."""
+        """The posterior. If the likelihood `needs_rows`, it is only that of the imputed data."""
 
     @abstractmethod
     def refitted(self, statistics: ClassStatistics) -> Conjugate:
@@ -216,12 +213,10 @@ class ClosedForm(ABC):
 
 
 class StatedForm(ClosedForm):
-    """A likelihood under one member of a conjugate family."""
+    """One member of a conjugate family."""
 
-    def __init__(
-        self, likelihood: Likelihood, family: ConjugateFamily, pooling: float, strength: float
-    ) -> None:
-        super().__init__(likelihood, family)
+    def __init__(self, family: ConjugateFamily, pooling: float, strength: float) -> None:
+        self.family = family
         self.settings = pooling, strength
 
     @cached_property

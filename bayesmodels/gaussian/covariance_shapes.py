@@ -11,8 +11,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.matrices import DENSE, DIAGONAL, Matrices, collinear
+from bayesmodels.numerics import DENSE, DIAGONAL, Array, Matrices, collinear
 
 # Any further terms of a Wishart's log determinant are drawn as one normal. Each has more degrees of
 # freedom than this, so their sum's third cumulant is under 0.02.

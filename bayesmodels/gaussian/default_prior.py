@@ -27,18 +27,14 @@ from bayesmodels.data.sufficient_stats import (
     exceeds_rounding,
     group_sums,
 )
-from bayesmodels.data.tables import LabelledRows
-from bayesmodels.distributions.base import Distribution
-from bayesmodels.distributions.composite import Wrapper
-from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.data.tables import Data
+from bayesmodels.distributions.base import Distribution, Wrapper
+from bayesmodels.gaussian.base import Gaussians, ParameterDraws, check_covariance_draws
 from bayesmodels.gaussian.conjugate_prior import ClosedForm, ConjugateFamily, ScalePrior
 from bayesmodels.gaussian.covariance_shapes import Shape
-from bayesmodels.gaussian.draws import ParameterDraws, check_covariance_draws
 from bayesmodels.gaussian.laplace import LEVEL_SD, Evidence, LogScales
-from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.gaussian.predictive_density import Conjugate, NormalInverseWishart, WideConjugate
-from bayesmodels.numerics.arrays import EPSILON, Array, Variables, seeded, softmax
-from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.numerics import DENSE, EPSILON, Array, Variables, seeded, softmax
 
 # With any smaller spread, many features that are alike would hide the one that is wider.
 LEAST_SPREAD = 0.45
@@ -472,10 +468,10 @@ class HierarchicalPosterior(Wrapper, Gaussians):
 
 
 class HierarchicalForm(ClosedForm):
-    """A likelihood under a `Hierarchy`."""
+    """The closed form of a `Hierarchy`."""
 
-    def __init__(self, likelihood: Likelihood, hierarchy: Hierarchy) -> None:
-        super().__init__(likelihood, hierarchy.family)
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.family = hierarchy.family
         self.hierarchy = hierarchy
 
     @cached_property
@@ -505,13 +501,13 @@ class HierarchicalForm(ClosedForm):
         return self.hierarchy.hyperposterior.typical
 
 
-def worth_of_scatter(rows: LabelledRows, n_classes: int) -> float:
+def worth_of_scatter(rows: Data) -> float:
     """Return the share of its degrees of freedom that a scatter is worth, 2 / (2 + g).
 
     With excess kurtosis g, a sample variance has (2 + g) / 2 times the normal's sampling variance
     (Box, 1953, "Non-normality and tests on variances"). g is the median over features.
     """
-    statistics = class_statistics(rows, n_classes, correlated=False)
+    statistics = class_statistics(rows, correlated=False)
     varies = exceeds_rounding(statistics.variances, statistics.mean)
     sd = np.sqrt(np.where(varies, statistics.variances, np.inf))
     scores = (rows.values - statistics.mean[rows.codes]) / sd[rows.codes]

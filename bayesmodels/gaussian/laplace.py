@@ -17,8 +17,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesmodels.gaussian.covariance_shapes import Shape
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.matrices import Matrices
+from bayesmodels.numerics import Array, Matrices
 
 LEVEL_SD = 0.7  # so that one class is seldom four times as wide as the others in every feature
 _LONGEST_STEP = 0.7
@@ -52,8 +51,8 @@ class LogScales(NamedTuple):
         back = matrices.transpose(self.rotation)
         # The symmetric root does not depend on the arbitrary signs of the rotation.
         root = matrices.sandwich(back, matrices.from_diagonal(np.sqrt(self.variances)))
-        common = _times(matrices, back, self.common)[:, settings]
-        noise = _times(matrices, root[:, settings], rng.standard_normal(common.shape))
+        common = matrices.times_vector(back, self.common)[:, settings]
+        noise = matrices.times_vector(root[:, settings], rng.standard_normal(common.shape))
         return self.mean[:, settings] + noise + common * rng.standard_normal((*common.shape[:2], 1))
 
 
@@ -68,19 +67,21 @@ class Quadratic(NamedTuple):
     def bend(self, u: Array, spread: Array | float = np.inf) -> Array:
         """Multiply u by the curvature, with that of a prior of this spread."""
         matrices = self.matrices
-        rotated = self.curvature * _times(matrices, self.rotation, u)
-        return _times(matrices, matrices.transpose(self.rotation), rotated) + _by_prior(u, spread)
+        rotated = self.curvature * matrices.times_vector(self.rotation, u)
+        return matrices.times_vector(matrices.transpose(self.rotation), rotated) + _by_prior(
+            u, spread
+        )
 
     def posterior(self, spread: Array | float) -> LogScales:
         """Multiply by the prior. The level adds a term of rank one, by Sherman and Morrison."""
-        ones = _times(self.matrices, self.rotation, np.ones_like(self.pull))
+        ones = self.matrices.times_vector(self.rotation, np.ones_like(self.pull))
         shrinkage = 1 / (1 + spread**2 * self.curvature)
         gain = 1 + LEVEL_SD**2 * np.vecdot(ones**2, self.curvature * shrinkage)
         variances = spread**2 * shrinkage
         common = LEVEL_SD * shrinkage * ones / np.sqrt(gain)[..., None]
-        pull = _times(self.matrices, self.rotation, self.pull)
+        pull = self.matrices.times_vector(self.rotation, self.pull)
         rotated = variances * pull + common * np.vecdot(common, pull)[..., None]
-        mean = _times(self.matrices, self.matrices.transpose(self.rotation), rotated)
+        mean = self.matrices.times_vector(self.matrices.transpose(self.rotation), rotated)
         log_volume = (np.log(shrinkage).sum(axis=-1) - np.log(gain)) / 2
         return LogScales(self.matrices, mean, self.rotation, variances, common, log_volume)
 
@@ -158,7 +159,3 @@ def _by_prior(u: Array, spread: Array | float) -> Array:
     """Multiply u by its prior precision, in which the level is integrated out."""
     level = LEVEL_SD**2 * u.sum(axis=-1, keepdims=True) / (spread**2 + u.shape[-1] * LEVEL_SD**2)
     return (u - level) / spread**2
-
-
-def _times(matrices: Matrices, matrix: Array, vector: Array) -> Array:
-    return matrices.apply(matrix, vector[..., None])[..., 0]

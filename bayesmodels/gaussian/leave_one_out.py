@@ -23,16 +23,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import fdtrc, fdtri, ndtri, stdtr
 
-from bayesmodels.data.folds import copies_to_leave_out, distinct_rows, resolution
-from bayesmodels.data.hashing import weighted_to
-from bayesmodels.data.sufficient_stats import ClassStatistics, class_statistics, level_indices
-from bayesmodels.data.tables import LabelledRows, levels_from_hashes
+from bayesmodels.data.folds import Folds, distinct_rows, resolution
+from bayesmodels.data.sufficient_stats import ClassStatistics, class_statistics
+from bayesmodels.data.tables import Data
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
 from bayesmodels.distributions.categorical import held_out_logs
-from bayesmodels.gaussian.conjugate_prior import ClosedForm, ConjugateFamily
+from bayesmodels.gaussian.conjugate_prior import ConjugateFamily
 from bayesmodels.gaussian.likelihood import Family, Likelihood
 from bayesmodels.gaussian.predictive_density import Conjugate
-from bayesmodels.numerics.arrays import (
+from bayesmodels.numerics import (
     EPSILON,
     LOG_2PI,
     Array,
@@ -63,70 +62,18 @@ _STRENGTHS = np.geomspace(1e3, 1e-9, 25)  # the channels of a smooth spectrum ar
 _SPIKE = 2 / 3
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """Distinct rows (n, D) to leave out in turn, with the copies that go and their weights.
-
-    `levels` (n, C) are their `level_indices`.
-    """
-
-    values: Array
-    codes: Array
-    copies: Array
-    weights: Array
-    levels: Array
-
-    @classmethod
-    def of(cls, likelihood: Likelihood) -> Self:
-        """Take the rows to leave out from a likelihood's bounded sample."""
-        sample = likelihood.tally.sample
-        assert sample is not None
-        columns = likelihood.tally.columns
-        levels = None
-        if sample.level_hashes is not None:
-            levels = level_indices(levels_from_hashes(sample.level_hashes, columns), columns.sizes)
-        return cls.among(sample.with_columns(likelihood.used), likelihood.statistics, levels)
-
-    @classmethod
-    def among(
-        cls, sample: LabelledRows, statistics: ClassStatistics, levels: Array | None = None
-    ) -> Self:
-        """Keep the rows whose class has another row to predict them from."""
-        count = statistics.count
-        copies = copies_to_leave_out(sample, count, statistics.variances)
-        usable = count[sample.codes] - copies >= 1 - np.sqrt(EPSILON)
-        weights = weighted_to(sample, count).frequencies
-        levels = np.zeros((len(sample), 0), dtype=np.intp) if levels is None else levels
-        return cls(sample.values, sample.codes, copies, weights, levels).take(usable)
-
-    def take(self, rows: Rows) -> Self:
-        """Return some of the rows."""
-        parts = (self.values, self.codes, self.copies, self.weights, self.levels)
-        return type(self)(*(part[rows] for part in parts))
-
-    def own_class(self, n_classes: int, rows: Rows = slice(None)) -> Array:
-        """Return (K, n), true where a row belongs to a class."""
-        return np.arange(n_classes)[:, None] == self.codes[rows]
-
-
-def leave_one_out(model: ClosedForm, method: str) -> Predictions:
+def leave_one_out(likelihood: Likelihood, family: ConjugateFamily, method: str) -> Predictions:
     """Return the predictions of "mle" or "unbiased" for some training rows, each without it."""
-    likelihood = model.likelihood
-    family = replace(model.family, statistics=likelihood.statistics)
-    held = HeldOut.of(likelihood)
-    densities = np.zeros((len(likelihood.classes), len(held.codes)))
+    family = replace(family, statistics=likelihood.statistics)
+    assert likelihood.stats.sample is not None
+    held = Folds.one_by_one(likelihood.in_use(likelihood.stats.sample), likelihood.statistics.count)
+    densities = np.zeros(held.leaving.shape)
     if likelihood.used.any():
         excess = divisor_excess(family, method)
         densities += log_densities(family, held, 0.0, np.zeros(1), excess)[:, 0]
     if (levels := likelihood.levels) and levels.counts.size:
-        leaving = held.copies * held.own_class(len(densities))
-        densities += held_out_logs(levels.counts, levels.sizes, held.levels, leaving)
-    # Count the cases that tie at a row, but not its duplicates, or the unsampled rows.
-    assert likelihood.tally.sample is not None
-    sampled = likelihood.tally.sample.frequencies.sum() / likelihood.statistics.count.sum()
-    return Predictions(
-        densities[None], held.codes, held.weights * sampled / np.maximum(held.copies, 1)
-    )
+        densities += held_out_logs(levels.counts, held)
+    return Predictions(densities[None], held.rows.codes, held.weights)
 
 
 def divisor_excess(family: ConjugateFamily, method: str) -> float:
@@ -139,7 +86,7 @@ def divisor_excess(family: ConjugateFamily, method: str) -> float:
 
 def log_densities(
     family: ConjugateFamily,
-    held: HeldOut,
+    held: Folds,
     pooling: float,
     strengths: Array,
     divisor_excess: float | None = None,
@@ -159,7 +106,7 @@ def log_densities(
     n_classes, n_features = downdates.posterior.means.shape
     n_blocks = family.shape.n_blocks(n_features)
     width = n_classes * max(n_features, len(strengths) * n_blocks)
-    blocks = map_blocks(block, len(held.codes), width=width, at_least=n_features)
+    blocks = map_blocks(block, len(held.rows), width=width, at_least=n_features)
     return np.concatenate(blocks or [np.empty((n_classes, len(strengths), 0))], axis=2)
 
 
@@ -175,19 +122,20 @@ class _Downdates:
     """The posteriors for one pooling and A strengths, from which rows are taken one at a time."""
 
     def __init__(
-        self, family: ConjugateFamily, held: HeldOut, pooling: float, strengths: Array
+        self, family: ConjugateFamily, held: Folds, pooling: float, strengths: Array
     ) -> None:
         self.n_features = len(family.target_variances)
+        self.cases = held.rows.numeric.values
         beyond_span: Array | float = 0.0
         if family.is_wide:
             # No row leaves the span, and outside it each scale is just the prior's.
             span = family.span
             beyond_span = (self.n_features - span.axes.shape[1]) * np.log(strengths)
             beyond_span += np.log(family.target_variances).sum()
-            held = replace(held, values=(held.values - span.origin) @ span.axes)
+            self.cases = (self.cases - span.origin) @ span.axes
             family = span.family
         self.family = family
-        self.held = held
+        self.held, self.leaving = held, held.leaving
         self.pooling = pooling
         self.posterior = posterior = family.posterior(pooling, 0.0)
         self.replicates = family.shape.replicates(posterior.n_features)
@@ -204,12 +152,10 @@ class _Downdates:
 
     def log_student_t(self, rows: Rows) -> Array:
         """Return the predictive density, as `NormalInverseWishart.log_density` has it."""
-        n_classes = len(self.posterior.means)
         n_features = self.n_features
         size = self.family.shape.block_size(n_features)
         distance, log_det, dof_lost = self._without(rows)
-        leaving = self.held.own_class(n_classes, rows) * self.held.copies[rows]
-        kappa = (self.posterior.kappa[:, None] - leaving)[:, None]
+        kappa = (self.posterior.kappa[:, None] - self.leaving[:, rows])[:, None]
         gain = kappa / (kappa + 1)
         dof = self.dof - dof_lost[:, None]
         decay = (dof + size) * np.log1p(gain[:, None] * distance).sum(axis=2)
@@ -226,10 +172,10 @@ class _Downdates:
     def _without(self, rows: Rows) -> _WithoutRow:
         statistics = self.family.statistics
         means = self.posterior.means
-        cases = self.held.values[rows].T
-        codes = self.held.codes[rows]
+        cases = self.cases[rows].T
+        codes = self.held.rows.codes[rows]
         copies = self.held.copies[rows]
-        own = self.held.own_class(len(means), rows)
+        own = np.arange(len(means))[:, None] == codes
         direct = own | self.family.shared  # or else the row reached that scale by pooling
 
         # n / (n - c). A centre from the data moves with them; an expert's acts as kappa more rows.
@@ -318,23 +264,23 @@ class DistanceCalibration:
     dof: Array
 
     @classmethod
-    def of(cls, sample: LabelledRows, family: Family, n_classes: int) -> Self | None:
+    def of(cls, sample: Data, family: Family) -> Self | None:
         """Calibrate on complete rows, or return `None` if they are too few."""
         rows = distinct_rows(sample)
-        if len(np.unique(rows.codes)) < n_classes:
+        if not rows.counts.all():
             return None
-        statistics = class_statistics(rows, n_classes, correlated=family.shape.correlated)
+        statistics = class_statistics(rows, correlated=family.shape.correlated)
         usable = np.bincount(rows.codes)[rows.codes] > 1
         if usable.sum() < _FEWEST_HELD_OUT or not statistics.varying().all():
             return None
         if _has_tied_columns(statistics, family):
             rows = _blurred(rows, statistics)
-            statistics = class_statistics(rows, n_classes, correlated=True)
+            statistics = class_statistics(rows, correlated=True)
         priors = ConjugateFamily(statistics, family.shape, family.shared)
-        settings = _best_settings(priors, HeldOut.among(rows, statistics))
+        settings = _best_settings(priors, Folds.one_by_one(rows, statistics.count))
         distances = _held_out_distances(rows, usable, priors, settings)
         held = rows.take(usable)
-        return cls(priors.posterior(*settings), *_fit_scores(distances, held, n_classes))
+        return cls(priors.posterior(*settings), *_fit_scores(distances, held))
 
     def tail(self, marginal: Conjugate, cases: Array) -> Array:
         """Return the chance that a member is farther out, (K, n), by a marginal of `posterior`."""
@@ -354,34 +300,34 @@ def _has_tied_columns(statistics: ClassStatistics, family: Family) -> bool:
     return bool(varying.all() and family.shape.degenerate(statistics.scatter.sum(0), varying).any())
 
 
-def _blurred(rows: LabelledRows, statistics: ClassStatistics) -> LabelledRows:
+def _blurred(rows: Data, statistics: ClassStatistics) -> Data:
     """Add the error of rounding, by which a new case may break a tie that no training row does."""
     step = np.maximum(resolution(rows.values), _FINEST_STEP * np.sqrt(statistics.pooled_variances))
     errors = np.random.default_rng(0).uniform(-0.5, 0.5, rows.values.shape)
     return replace(rows, values=rows.values + step * errors)
 
 
-def _best_settings(family: ConjugateFamily, held: HeldOut) -> tuple[float, float]:
+def _best_settings(family: ConjugateFamily, held: Folds) -> tuple[float, float]:
     """Return the pooling and strength under which the held-out features are best predicted."""
     poolings = _POOLINGS[:1] if family.shared or len(family.statistics.count) == 1 else _POOLINGS
     totals = np.zeros((len(poolings), len(_STRENGTHS)))
-    if (smooth := _smooth_columns(held)).any():
+    if (smooth := _smooth_columns(held.rows)).any():
         family = family.with_columns(smooth)
-        held = replace(held, values=held.values[:, smooth])
+        held = replace(held, rows=held.rows.with_columns(smooth))
         for at, pooling in enumerate(poolings):
             logs = log_densities(family, held, pooling, _STRENGTHS)
-            own = logs[held.codes, :, np.arange(len(held.codes))]
+            own = logs[held.rows.codes, :, np.arange(len(held.rows))]
             totals[at] = held.weights @ np.where(np.isfinite(own).all(axis=1)[:, None], own, 0)
     pooling, strength = np.unravel_index(totals.argmax(), totals.shape)
     return float(poolings[pooling]), float(_STRENGTHS[strength])
 
 
-def _smooth_columns(held: HeldOut) -> Array:
+def _smooth_columns(held: Data) -> Array:
     """Mask the columns in which no class is mostly one value, which rewards a vanishing sd."""
     smooth = np.ones(held.values.shape[1], dtype=bool)
     for members in group_rows(held.codes) if len(held.codes) else ():
         values = held.values[members]
-        weights = held.weights[members]
+        weights = held.frequencies[members]
         tied = values == median(values, weights)  # a value with over half the weight is the median
         repeated = tied.sum(axis=0) > 1
         smooth &= ~repeated | (weights @ tied <= _SPIKE * weights.sum())
@@ -389,19 +335,17 @@ def _smooth_columns(held: HeldOut) -> Array:
 
 
 def _held_out_distances(
-    rows: LabelledRows, usable: Array, priors: ConjugateFamily, settings: tuple[float, float]
+    rows: Data, usable: Array, priors: ConjugateFamily, settings: tuple[float, float]
 ) -> Array:
     """Return each usable row's squared distance from its class, fitted without it, (n, D).
 
     Column m is for m + 1 of the features, which each fold takes in a different order.
     """
-    n_classes, size = priors.statistics.mean.shape
+    size = len(rows.columns)
     folds = np.where(usable, np.arange(len(rows)) % _FOLDS, -1)
     distances = np.empty(rows.values.shape)
     for fold in np.unique(folds[usable]):
-        kept = class_statistics(
-            rows.take(folds != fold), n_classes, correlated=priors.shape.correlated
-        )
+        kept = class_statistics(rows.take(folds != fold), correlated=priors.shape.correlated)
         order = np.random.default_rng(fold).permutation(size)
         posterior = priors.for_rows(kept).posterior(*settings)
         held = rows.take(folds == fold)
@@ -411,12 +355,12 @@ def _held_out_distances(
     return distances[usable]
 
 
-def _fit_scores(distances: Array, held: LabelledRows, n_classes: int) -> tuple[Array, ...]:
+def _fit_scores(distances: Array, held: Data) -> tuple[Array, ...]:
     """Return the median, and the prediction interval of a new member's score, for each class."""
     sizes = np.arange(1, distances.shape[1] + 1)
     # A tied row can lie right on its mean.
     distances = np.maximum(distances, np.finfo(float).tiny)
-    members = [held.codes == k for k in range(n_classes)]
+    members = [held.codes == k for k in range(len(held.classes))]
     count = np.array([own.sum() for own in members])[:, None]
     # A class of a row or two says next to nothing of its spread, so it is judged as the rest are.
     thin = (count < _FEWEST_OF_A_CLASS) & (count.max() >= _FEWEST_OF_A_CLASS) | (count == 0)

@@ -8,41 +8,44 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.data.hashing import bounded_sample
-from bayesmodels.data.imputation import core_rows, mean_filled, representative_rows
 from bayesmodels.data.labels import label_array, read_class_prior
-from bayesmodels.data.mixed_design import Study
-from bayesmodels.data.reading import fill_idle_columns, used_columns
+from bayesmodels.data.reading import used_columns
 from bayesmodels.data.screening import usual_range
 from bayesmodels.data.sufficient_stats import (
     ClassStatistics,
     LevelCounts,
-    Scatters,
-    Tally,
+    SufficientStats,
     class_statistics,
-    count_levels,
     group_sums,
 )
-from bayesmodels.data.tables import LabelledRows, TrainingSet
+from bayesmodels.data.tables import Data
 from bayesmodels.distributions.base import LONE_CLASS, ClassWeights, DirichletWeights, FixedWeights
-from bayesmodels.errors import FitError, InputError, listing
+from bayesmodels.errors import FitError, InputError, UnavailableError, listing
 from bayesmodels.gaussian.covariance_shapes import SHAPES, Shape
-from bayesmodels.gaussian.mle import why_no_mle, why_too_gappy
-from bayesmodels.numerics.arrays import EPSILON, Array, group_rows, has_nan
-from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.gaussian.mle_and_bias_correction import Classical, why_no_mle, why_too_gappy
+from bayesmodels.numerics import DENSE, EPSILON, Array, group_rows
+
+NOT_IN_A_FILE = (
+    "A saved model holds neither its training rows nor a custom prior's function, so its PyMC "
+    "model cannot be rebuilt. Fit it again to get one."
+)
+MIN_NU = 2.1  # the range of a Student-t class's degrees of freedom
+MAX_NU = 200.0
 
 
 @dataclass(frozen=True)
 class Family:
     """y ~ Categorical(weight), and x | y = k ~ Normal(mu[k], cov[k]) or a Student-t.
 
-    `class_prior` is the user's argument, which fixes the weights unless it is `None`.
+    `class_prior` is the user's argument, which fixes the weights unless it is `None`. `shared` is
+    of the covariance, and `shared_slopes` of any covariates' slopes.
     """
 
     shape: Shape
     shared: bool = False
     student_t: bool = False
     class_prior: Any = None
+    shared_slopes: bool = False
 
     @property
     def hides_scale(self) -> bool:
@@ -52,87 +55,128 @@ class Family:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """A family, and the data in the `used` columns.
+    """A family of densities, and all that it needs of the data.
 
-    If it `needs_rows`, the tally is of `representative_rows` stand-ins, and only scales priors.
-    A model with covariates, subjects or bounds has a `regression`, and its rows are in `study`.
+    Attributes
+    ----------
+    family : Family
+    stats : SufficientStats
+        Of the rows. If it `needs_rows`, they are of complete rows that are like them: imputed,
+        adjusted for covariates and random effects, and weighted so that each subject counts once.
+    used : ndarray of shape (D,)
+        A mask of the numeric features that vary.
+    counts : ndarray of shape (K,)
+        The rows or subjects of each class, complete or not.
+    needs_rows : bool
+        Whether no statistics are sufficient: for missing values, a Student-t or a mixed model.
+    had_gaps : bool
+        Whether any value was missing or censored, even if only in a column that is not used.
+    data : Data, optional
+        The rows, without the idle features, if it needs them. A saved model lacks them.
+    scaling : ClassStatistics, optional
+        What the prior is scaled to, if that is not the `statistics`: the core of Student-t classes,
+        or the errors within the levels of random terms.
+    worth : float
+        The share of its degrees of freedom that heavy tails leave a scatter.
+    unseen : ndarray of shape (K, used), optional
+        Where a class has no value that could fix its mean.
+    regression : Regression, optional
+        It marks a mixed model.
+    term_priors : tuple of NormalInverseWishart
+        That of each random term's covariance, with any subjects' first.
+    measured_once : ndarray of shape (used,), optional
+        The features that no subject has two values of.
+    tie_rate : float
+        How often a row was the same as an earlier one of its subject.
     """
 
     family: Family
-    tally: Tally
+    stats: SufficientStats
     used: Array
+    counts: Array
     needs_rows: bool = False
-    had_gaps: bool = False  # even if they were only in columns that are not used
-    rows: LabelledRows | None = None
+    had_gaps: bool = False
+    data: Data | None = None
+    scaling: ClassStatistics | None = None
+    worth: float = 1.0
+    unseen: Array | None = None
     regression: Regression | None = None
-    study: Study | None = None
-    uneven_subjects: bool = False  # they differ in spread, which the model does not allow for
-    worth: float = 1.0  # the share of its degrees of freedom that heavy tails leave a scatter
+    term_priors: tuple[Any, ...] = ()
+    measured_once: Array | None = None
+    tie_rate: float = 1.0
 
     @classmethod
-    def of_tally(cls, family: Family, tally: Tally, scale_given: bool) -> Self:
+    def of(cls, family: Family, stats: SufficientStats, scale_given: Array | bool) -> Self:
         """State the likelihood of complete rows. With `scale_given`, they need no spread."""
-        if family.student_t:
-            raise InputError(
-                "likelihood='student_t' needs all the rows at once. Use fit on rows held in memory."
-            )
-        used = _used_columns(tally, scale_given)
-        return cls(_suited(family, used), tally, used)
+        used = _used_columns(stats, scale_given)
+        return cls(_suited(family, used), stats, used, stats.statistics.count)
 
-    @classmethod
-    def of_rows(cls, family: Family, training: TrainingSet, scale_given: bool) -> Self:
-        """State the likelihood of any rows."""
-        levels = count_levels(training)
-        training = training.numeric_part()
-        rows = training.rows
-        if training.incomplete:
-            rows = replace(rows, values=fill_idle_columns(rows.values))
-        missing = training.incomplete and has_nan(rows.values)
-        typical = representative_rows(rows, len(training.classes)) if missing else rows
-        if family.student_t:
-            typical = core_rows(typical, len(training.classes))
-        stand_in = replace(training, rows=typical, incomplete=False)
-        tally = replace(Tally.of(stand_in, correlated=family.shape.correlated), levels=levels)
-        used = _used_columns(tally, scale_given & ~training.empty_columns())
-        needs_rows = missing or family.student_t
-        kept = rows.with_columns(used) if needs_rows else None
-        return cls(_suited(family, used), tally, used, needs_rows, training.incomplete, kept)
+    def with_rows(self, rows: Data, **changes: Any) -> Self:
+        """Return the likelihood of the rows themselves, of which its statistics were a stand-in."""
+        data = self.in_use(rows)
+        features = data.numeric
+        is_finite = ~np.isnan(features.exact) | np.isfinite(features.widths)
+        # Limits on both sides of a class fix its mean, though no value be exact.
+        below, above, finite = (
+            np.array([x[rows.codes == k].any(axis=0) for k in range(len(rows.classes))])
+            for x in (features.sides < 0, features.sides > 0, is_finite)
+        )
+        unseen = ~(finite | (below & above))
+        counts = rows.by_subject().counts
+        return replace(self, counts=counts, needs_rows=True, data=data, unseen=unseen, **changes)
+
+    def in_use(self, rows: Data) -> Data:
+        """Drop the idle features from rows that have all the columns."""
+        return rows.with_columns(self.used | ~rows.columns.is_numeric)
+
+    def centred(self, rows: Data) -> Array:
+        """Return the regressors of some rows less their training means, (N, P)."""
+        return rows.regressors - (self.regression.centre if self.regression else 0)
+
+    def require_data(self) -> Data:
+        """Return the rows, or say why there are none."""
+        if self.data is None:
+            raise UnavailableError(NOT_IN_A_FILE)
+        return self.data
+
+    def require_regression(self) -> Regression:
+        """Return that of a model which is known to be mixed."""
+        assert self.regression is not None
+        return self.regression
 
     @property
     def classes(self) -> Array:
         """The labels, (K,)."""
-        return self.tally.classes
+        return self.stats.classes
 
     @property
     def features(self) -> Array:
         """The names of the columns in use."""
-        return label_array(self.tally.columns.pick(self.used))
+        return label_array(self.stats.columns.pick(self.used))
 
     @cached_property
     def statistics(self) -> ClassStatistics:
         """The statistics of the columns in use."""
-        statistics = self.tally.statistics.with_columns(self.used)
+        statistics = self.stats.statistics.with_columns(self.used)
         return statistics if self.family.shape.correlated else statistics.without_correlations()
 
     @property
-    def counts(self) -> Array:
-        """The rows of each class, complete or not, (K,)."""
-        return self.statistics.count if self.rows is None else self.rows.counts(len(self.classes))
+    def scaling_statistics(self) -> ClassStatistics:
+        """The statistics that the prior is scaled to."""
+        return self.scaling or self.statistics
 
     @property
     def levels(self) -> LevelCounts | None:
         """The counts of the categorical columns' levels, if there are any."""
-        return self.tally.levels
+        return self.stats.levels
 
     @cached_property
     def spanning_statistics(self) -> ClassStatistics:
         """Statistics that are singular only if the rows are, which complete rows alone may be."""
-        if self.rows is None or not has_nan(self.rows.values):
-            return self.statistics
-        filled = mean_filled(self.rows, len(self.classes))
-        if self.family.student_t:
-            filled = core_rows(filled, len(self.classes))
-        return class_statistics(filled, len(self.classes), correlated=self.statistics.correlated)
+        if self.data is None or self.regression or not self.data.numeric.incomplete:
+            return self.scaling_statistics
+        filled = self.data.numeric.mean_filled()
+        return class_statistics(filled, correlated=self.family.shape.correlated)
 
     @cached_property
     def fixed_weights(self) -> FixedWeights | None:
@@ -151,53 +195,15 @@ class Likelihood:
         """Return their posterior, Dirichlet(concentration + n), unless they are fixed."""
         return self.fixed_weights or DirichletWeights(concentration + self.counts)
 
-    def study_of(self, rows: LabelledRows) -> Study:
-        """Return the numeric features and the covariates of rows that have all the columns."""
-        centre = self.regression.centre if self.regression else np.zeros(0)
-        return Study.of(rows, self.tally.columns, self.used, centre)
-
-    def complete_sample(self) -> LabelledRows | None:
-        """Return a bounded sample of representative, complete rows, which a saved model lacks."""
-        if self.rows is not None and self.family.student_t:  # its tally is of narrowed rows
-            rows = self.rows
-            rows = representative_rows(rows, len(self.classes)) if has_nan(rows.values) else rows
-            return bounded_sample(rows, len(self.classes))
-        return self.tally.sample and self.tally.sample.with_columns(self.used)
-
-    def why_no_maximum(self) -> str | None:
-        """Say why the likelihood has no maximum, or return `None`."""
-        if self.levels and (unseen := np.argwhere(self.levels.totals == 0)).size:
-            k, level = unseen[0]
-            name = self.tally.columns.names[self.tally.columns.each_level()[level][0]]
-            return f"class {listing([self.classes[k]])} has no value in column {name!r}."
-        if not self.used.any():
-            return None
-        described = (self.family.shape, self.classes, self.features)
-        rows = self.rows if self.study is None else self.study.exact()
-        if rows is not None and has_nan(rows.values):
-            together = _observed_together(rows, len(self.classes))
-            complete = rows.complete().counts(len(self.classes))
-            if reason := why_too_gappy(together, complete, *described, shared=self.family.shared):
-                return reason
-        statistics = self.spanning_statistics
-        if self.regression is not None:
-            if reason := self.regression.why_no_slopes(self.classes, self.family.shape):
-                return reason
-            statistics = Scatters(self.regression.count, statistics.mean, statistics.scatter)
-        return why_no_mle(statistics, *described, shared=self.family.shared)
-
-    @property
-    def lacks_a_mean(self) -> bool:
-        """Whether some class has no exact value in some column, so that a flat prior would fail."""
-        rows = self.rows if self.study is None else self.study.exact()
-        if rows is None:
-            return False
-        return any(np.isnan(rows.values[own]).all(axis=0).any() for own in group_rows(rows.codes))
-
     @property
     def has_subjects(self) -> bool:
         """Whether rows share their subjects' effects."""
         return self.regression is not None and self.regression.repeated
+
+    @property
+    def has_random_terms(self) -> bool:
+        """Whether the rows depend on each other."""
+        return self.has_subjects or bool(self.stats.columns.random_effects)
 
     @property
     def hides_scale(self) -> bool:
@@ -205,9 +211,89 @@ class Likelihood:
         return self.family.hides_scale or self.has_subjects
 
     @property
+    def lacks_a_mean(self) -> bool:
+        """Whether some class has no exact value in some column, so that a flat prior would fail."""
+        if self.data is None:
+            return False
+        latent = np.isnan(self.data.numeric.exact)
+        return any(latent[own].all(axis=0).any() for own in group_rows(self.data.codes))
+
+    def unestimable(self, *, flat_means: bool = True) -> dict[str, Array]:
+        """Give the cause, by name of parameter, wherever the data can say nothing, and else "".
+
+        Unless the prior has `flat_means`, it speaks for a class that has no value.
+        """
+        found = {}
+        if flat_means and self.unseen is not None:
+            cause = np.where(self.unseen, "The class has no exact value in this column.", "")
+            variances = ["variance", "subject_variance", "residual_variance"]
+            found = dict.fromkeys(["mu", *variances * (not self.family.shared)], cause)
+            found |= {} if self.family.shared_slopes else {"slope": cause[:, None]}
+        if self.measured_once is not None:
+            for name in ("icc", "subject_variance", "residual_variance"):
+                cause = found.get(name, np.array(""))
+                found[name] = np.where(self.measured_once, "No subject has two values.", cause)
+        return found
+
+    @property
+    def has_classical_theory(self) -> bool:
+        """Whether every class has rows, all of which are complete, independent and normal."""
+        return not self.needs_rows and bool(self.counts.all())
+
+    @property
+    def has_least_squares(self) -> bool:
+        """Whether the model is an analysis of covariance, of complete and independent rows."""
+        family, regression = self.family, self.regression
+        if regression is None or self.has_random_terms or self.had_gaps:
+            return False
+        is_usual = family.shared == family.shared_slopes
+        return is_usual and not regression.why_no_slopes(self.classes, SHAPES["diagonal"])
+
+    @property
     def has_bias_correction(self) -> bool:
-        """Whether the rows are complete and normal, so that the MLE's bias is known."""
-        return not self.needs_rows or (self.regression is not None and not self.had_gaps)
+        """Whether the MLE's bias has a correction: by its formula, or by REML."""
+        return not self.needs_rows or self.regression is not None
+
+    def least_squares(self) -> Classical | None:
+        """Return each feature's classical estimates, if they have a closed form."""
+        family, statistics = self.family, self.statistics
+        if self.has_least_squares:
+            return self.require_regression().classical()
+        if not self.has_classical_theory:
+            return None
+        squares = family.shape.pool(group_sums(statistics.squares, family.shared))
+        dof = group_sums(statistics.count - 1, family.shared) * family.shape.replicates(
+            squares.shape[1]
+        )
+        unit = DENSE.from_diagonal(1 / statistics.count.reshape(len(dof), -1))
+        return Classical.of_least_squares(statistics.mean[:, None], squares, dof, unit)
+
+    def why_no_maximum(self) -> str | None:
+        """Say why the likelihood has no maximum, or return `None`."""
+        if self.levels and (unseen := np.argwhere(self.levels.totals == 0)).size:
+            k, level = unseen[0]
+            name = self.stats.columns.names[self.stats.columns.each_level()[level][0]]
+            return f"class {listing([self.classes[k]])} has no value in column {name!r}."
+        if not self.used.any():
+            return None
+        family = self.family
+        described = (family.shape, self.classes, self.features)
+        if self.data is not None and self.had_gaps:
+            features = self.data.numeric
+            present = ~np.isnan(features.exact) | np.isfinite(features.widths)
+            blocks = (
+                present[features.codes == k].astype(np.float32) for k in range(len(self.classes))
+            )
+            together = np.array([block.T @ block > 0 for block in blocks])
+            complete = features.take(present.all(axis=1)).counts
+            if reason := why_too_gappy(together, complete, *described, shared=family.shared):
+                return reason
+        statistics = self.spanning_statistics
+        if self.regression is not None and (
+            reason := self.regression.why_no_slopes(self.classes, family.shape)
+        ):
+            return reason
+        return why_no_mle(statistics, *described, shared=family.shared)
 
     def require_maximum(self, consequence: str) -> None:
         """Raise `FitError` if the likelihood has no maximum."""
@@ -227,19 +313,12 @@ def _suited(family: Family, used: Array) -> Family:
     return replace(family, shape=SHAPES["diagonal"])
 
 
-def _used_columns(tally: Tally, scale_given: Array | bool) -> Array:
-    if np.all(scale_given) and not tally.statistics.count.all():  # the prior speaks for a class
-        return ~tally.columns.categorical
+def _used_columns(stats: SufficientStats, scale_given: Array | bool) -> Array:
+    if np.all(scale_given) and not stats.statistics.count.all():  # the prior speaks for a class
+        return ~stats.columns.categorical
     # Between several classes, a column with no spread would decide by the prior alone.
-    also = scale_given & (len(tally.classes) == 1)
-    return used_columns(tally.statistics, tally.classes, tally.columns, also)
-
-
-def _observed_together(rows: LabelledRows, n_classes: int) -> Array:
-    """Return (K, D, D), true where some row of a class has both features."""
-    present = ~np.isnan(rows.values)
-    blocks = (present[rows.codes == k].astype(np.float32) for k in range(n_classes))
-    return np.array([block.T @ block > 0 for block in blocks])
+    also = scale_given & (len(stats.classes) == 1)
+    return used_columns(stats.statistics, stats.classes, stats.columns, also)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -270,17 +349,17 @@ class Regression:
     repeated: bool
 
     @classmethod
-    def of(cls, study: Study, centre: Array, shape: Shape, shared: bool) -> Self:
-        """Summarise rows that have a value in every cell."""
-        n_classes = int(study.codes.max()) + 1
-        features = class_statistics(
-            LabelledRows(study.values, study.codes), n_classes, correlated=shape.correlated
-        )
-        members = [study.codes == k for k in range(n_classes)]
-        regressor_mean = np.array([study.covariates[rows].mean(axis=0) for rows in members])
-        z = study.covariates - regressor_mean[study.codes]
-        x = study.values - features.mean[study.codes]
-        dof = max(len(z) - n_classes, 1)
+    def of(cls, data: Data, family: Family) -> Self:
+        """Summarise rows that have a value in every numeric cell."""
+        shape, shared = family.shape, family.shared_slopes
+        features = class_statistics(data.numeric, correlated=shape.correlated)
+        members = group_rows(data.codes)
+        centre = data.regressors.mean(axis=0)
+        z = data.regressors - centre
+        regressor_mean = np.array([z[rows].mean(axis=0) for rows in members])
+        z -= regressor_mean[data.codes]
+        x = data.numeric.values - features.mean[data.codes]
+        dof = max(len(z) - len(members), 1)
         whitener = DENSE.whitener(z.T @ z / dof)
         z = z @ whitener.T
         zz, zx = (np.array([z[rows].T @ own[rows] for rows in members]) for own in (z, x))
@@ -298,7 +377,7 @@ class Regression:
             group_sums(zx, shared),
             group_sums(features.squares, shared),
             shape.matrices.root(pooled / (dof + spare)),
-            study.repeated,
+            data.subjects is not None,
         )
 
     @property
@@ -325,7 +404,7 @@ class Regression:
         if (loose := np.linalg.matrix_rank(self.zz, rtol=np.sqrt(EPSILON)) < size).any():
             return (
                 f"class(es) {listing(classes[loose])} lack a level of some covariate, or any "
-                "spread in it, so they have no slopes of their own, which shared_covariance=True "
+                "spread in it, so they have no slopes of their own, which shared_slopes=True "
                 "would not need."
             )
         if (spare := self.dof.min() - size) < (needed := shape.order(self.mean.shape[1])):
@@ -369,8 +448,12 @@ class Regression:
         """Return slopes (..., P, D) for each unit of the regressors as they were given."""
         return self.whitener.T @ slopes
 
-    def adjusted(self, study: Study) -> Array:
-        """Return the rows, (N, D), as they would be at the `centre`, by the likeliest slopes.
+    def whitened(self, rows: Data) -> Array:
+        """Return the regressors of some rows in these coordinates, (N, P)."""
+        return (rows.regressors - self.centre) @ self.whitener.T
+
+    def adjusted(self, rows: Data) -> Array:
+        """Return the features, (N, D), as they would be at the `centre`, by the likeliest slopes.
 
         The residuals are widened to make up for the degrees of freedom that the slopes took.
         """
@@ -378,7 +461,24 @@ class Regression:
         sizes = np.maximum(np.linalg.eigvalsh(self.zz), 0)[..., None]
         dof = np.maximum(self.dof, 1)[:, None]
         widening = np.sqrt(dof / (dof - (sizes / (sizes + self.prior_rows)).sum(axis=1)))
-        owner = study.codes % len(slopes)
-        means = self.adjusted_means(slopes)[study.codes]
-        shift = np.einsum("np,npd->nd", study.covariates, self.in_user_units(slopes)[owner])
-        return means + (study.values - shift - means) * widening[owner]
+        owner = rows.codes % len(slopes)
+        means = self.adjusted_means(slopes)[rows.codes]
+        shift = np.einsum("np,npd->nd", self.whitened(rows), slopes[owner])
+        return means + (rows.numeric.values - shift - means) * widening[owner]
+
+    def classical(self) -> Classical:
+        """Return the analysis of covariance, in which each set of slopes has its own variance.
+
+        A class's mean and slopes are its mean of x, less `lever` times the slopes, and those.
+        """
+        slopes = self.slopes()
+        squares = np.maximum(self.squares - (slopes * self.zx).sum(axis=1), 0)
+        n_classes, size = self.regressor_mean.shape
+        to_units = np.broadcast_to(self.whitener.T, (n_classes, size, size))
+        lever = np.hstack([-self.regressor_mean[:, None], to_units])
+        own = np.pad(1 / self.count[:, None], [(0, 0), (0, size)]).reshape(len(slopes), -1)
+        stacked = lever.reshape(*own.shape, size)
+        unit = DENSE.from_diagonal(own) + DENSE.sandwich(stacked, np.linalg.inv(self.zz))
+        coefficients = lever @ slopes
+        coefficients[:, 0] += self.mean
+        return Classical.of_least_squares(coefficients, squares, self.dof - size, unit)

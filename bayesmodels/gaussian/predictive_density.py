@@ -29,14 +29,17 @@ import numpy as np
 from scipy.special import chdtri, fdtrc
 from scipy.stats import qmc
 
-from bayesmodels.data.arguments import check_size
 from bayesmodels.data.sufficient_stats import ClassStatistics, check_scatter_size, group_sums
 from bayesmodels.distributions.base import DrawPlan, Traits
-from bayesmodels.gaussian.base import ConjugateGaussians, for_class
+from bayesmodels.errors import check_size
+from bayesmodels.gaussian.base import (
+    ConjugateGaussians,
+    ParameterDraws,
+    check_covariance_draws,
+    for_class,
+)
 from bayesmodels.gaussian.covariance_shapes import SHAPES, Shape
-from bayesmodels.gaussian.draws import ParameterDraws, check_covariance_draws
-from bayesmodels.numerics.arrays import LOG_2PI, Array, finite, seeded, t_normaliser
-from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.numerics import DENSE, LOG_2PI, Array, finite, seeded, t_normaliser
 
 _FEWER_DRAWS = "Use fewer draws or chains, or fewer features."
 

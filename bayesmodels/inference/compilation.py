@@ -11,6 +11,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,9 @@ from pytensor.graph import (
 from bayesmodels import _compat
 from bayesmodels.errors import BayesModelsWarning, FitError, warn
 from bayesmodels.inference.nutpie_callbacks import Callbacks
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.priors import Prior
+from bayesmodels.numerics import Array
 from bayesmodels.pymc.algebra import Tensor
+from bayesmodels.pymc.fast_model import fast_model
 from bayesmodels.pymc.specification import DATA_PREFIX, Specification
 
 MOST_KEPT = 16
@@ -65,16 +66,19 @@ def interpreted() -> Iterator[None]:
         yield
 
 
-def graph_for(specification: Specification, prior: Prior) -> Graph:
+def graph_for(specification: Specification) -> Graph:
     """Return the graph of this structure, holding this data. Call it inside `interpreted`."""
-    model = contents = None
+    specification = replace(specification, categories=None)  # their posterior is exact
+    if specification.likelihood.regression is not None:  # its rows are constants of the graph
+        return Graph(fast_model(specification), standardised=False)
+    prior, model, contents = specification.prior, None, None
     if not prior.standardised:
         # The same prior may build another graph, if a value that it reads has changed.
-        model = prior.sampled_model(specification)
+        model = fast_model(specification)
         contents = fingerprint(model, {DATA_PREFIX + name for name in specification.data})
-    key = (specification.structure, type(prior), *specification.data, contents)
+    key: Any = (specification.structure, type(prior), *specification.data, contents)
     if key not in _kept:
-        _kept[key] = Graph(model or prior.sampled_model(specification), prior.standardised)
+        _kept[key] = Graph(model or fast_model(specification), prior.standardised)
         if len(_kept) > MOST_KEPT:
             _kept.popitem(last=False)
     _kept.move_to_end(key)

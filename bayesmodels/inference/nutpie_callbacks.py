@@ -18,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics import Array
 
 _DIVERGED = 1  # to nutpie, a positive status means that only this step failed
 _SIZE = types.uint64

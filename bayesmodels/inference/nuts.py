@@ -9,10 +9,12 @@ Monte Carlo".
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pymc.logprob import conditional_logp
@@ -21,24 +23,21 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from bayesmodels import _compat
 from bayesmodels._compat import draws_dataset
-from bayesmodels.data.tables import LabelledRows
-from bayesmodels.distributions.base import FixedWeights
+from bayesmodels.data.tables import Data
 from bayesmodels.errors import FitError, InputError, SamplingWarning, is_interactive, warn
-from bayesmodels.gaussian.base import PlugIn
-from bayesmodels.gaussian.conjugate_prior import ClosedForm
-from bayesmodels.gaussian.draws import Draws, check_covariance_draws
+from bayesmodels.gaussian.base import ParameterDraws, check_covariance_draws
 from bayesmodels.gaussian.likelihood import Likelihood
-from bayesmodels.inference import convergence
+from bayesmodels.gaussian.posterior import Posterior, Sampling, Trace
 from bayesmodels.inference.compilation import batched, graph_for, interpreted
-from bayesmodels.inference.engine import Engine, Sampling, Solution, Trace
-from bayesmodels.numerics.arrays import Array, Variables, seeded
+from bayesmodels.numerics import Array, Variables, seeded, why_no_covariance
 from bayesmodels.priors import Prior, ReferencePrior
-from bayesmodels.pymc.fast_model import standardised_model
+from bayesmodels.pymc.fast_model import fast_model
 from bayesmodels.pymc.model import observed_model, prior_model
 from bayesmodels.pymc.specification import UNREPORTED, Specification, Structure
 
 MOST_PRACTICAL_FEATURES = 30  # with a full covariance; see docs/performance.md
 
+_REPORTED = ("weight", "mu", "cov", "variance", "slope")
 _COMPILING = "Compiling the PyMC model, which can take minutes the first time."
 _CHECKED_OPTIONS = {"tune", "target_accept", "maxdepth", "cores"}
 _SAMPLE_STATS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth", "maxdepth_reached")
@@ -54,58 +53,53 @@ _ACCEPTED_GAIN = 1e-8
 _NEGLIGIBLE_GAIN = 1e-18
 
 
-class PyMCEngine(Engine):
-    """Runs the model that `pymc/fast_model.py` states, whatever its prior and likelihood."""
-
-    name = "pymc"
-
-    def maximise(self, likelihood: Likelihood) -> Solution:
-        if likelihood.study is not None and likelihood.study.unknown.any():
-            raise InputError(
-                "engine='pymc' has no MLE for bounds, or for gaps beside covariates or subjects, "
-                "since its model holds those cells as variables. Use engine='auto'."
-            )
-        prior = ReferencePrior()
-        specification = prior.specification(likelihood)
-        with interpreted():
-            graph = graph_for(specification, prior)
-            point = maximise(graph.log_likelihood, graph.size, specification.data["count"].sum())
-            weight, found, effects = specification.read_draws(graph.variables(point[None]))
-        return Solution(FixedWeights(weight[0]), PlugIn.at_mean_of(found), effects=effects)
-
-    def posterior(
-        self, likelihood: Likelihood, prior: Prior, model: ClosedForm | None, sampling: Sampling
-    ) -> Solution:
-        if not likelihood.needs_rows and model:
-            model.check()
-        check_covariance_draws(sampling.n_draws, *likelihood.statistics.mean.shape)
-        specification = prior.specification(likelihood)
-        _warn_if_impractical(specification.structure)
-        sampled, values, stats = run_nuts(specification, prior, sampling)
-        weights, densities = prior.from_draws(specification, values)
-        solution = Solution(weights, densities, effects=specification.read_effects(values))
-        draws = solution.draw(sampling.n_draws, sampling.seed)
-        diagnostics = convergence.diagnose(draws, sampling.chains, stats)
-        convergence.warn_of_failures(diagnostics, "NUTS")
-        others = _other_variables(sampled, values, specification.structure, sampling.chains)
-        return solution._replace(trace=Trace(others, stats, diagnostics))
+def maximum_in_pymc(likelihood: Likelihood) -> Posterior:
+    """Return the maximum-likelihood estimate, by optimising the likelihood of `fast_model`."""
+    specification = ReferencePrior().specification(likelihood)
+    with interpreted():
+        graph = graph_for(specification)
+        point = maximise(graph.log_likelihood, graph.size, specification.data["count"].sum())
+        return specification.read_draws(graph.variables(point[None])).at_mean()
 
 
-def build(specification: Specification, rows: LabelledRows | None = None, mean: Any = None) -> Any:
+def posterior_by_nuts(likelihood: Likelihood, prior: Prior, sampling: Sampling) -> Posterior:
+    """Sample `fast_model`, whatever its prior and likelihood. The trace has no diagnostics yet."""
+    check_covariance_draws(sampling.n_draws, *likelihood.statistics.mean.shape)
+    specification = prior.specification(likelihood)
+    _warn_if_impractical(specification.structure)
+    sampled, values, stats = run_nuts(specification, sampling)
+    found = specification.read_draws(values)
+    if not prior.standardised:
+        _check_draws(found.weights.by_draw, found.densities.covariance, type(prior).__name__)
+    others = _other_variables(sampled, values, specification, sampling.chains)
+    return replace(found, trace=Trace(others, stats, pd.DataFrame()))
+
+
+def _check_draws(weight: Array, matrices: Array, prior: str) -> None:
+    if (weight < 0).any() or not np.allclose(weight.sum(axis=1), 1):
+        raise FitError(f"The {prior}'s 'weight' is not a distribution. Use pymc.Dirichlet.")
+    if fault := why_no_covariance(matrices if matrices.ndim == 4 else matrices[..., None, None]):
+        raise FitError(f"The {prior}'s covariance {fault}. Build it as L @ L.T.")
+
+
+def build(specification: Specification, rows: Data | None = None, mean: Any = None) -> Any:
     """Return a new `pymc.Model`, which the caller may change: with `rows`, the textbook's form."""
     with interpreted():
         if rows is None:
-            return standardised_model(specification)
+            return fast_model(specification, plain=True)
         return observed_model(specification, rows, mean)
 
 
-def sample_prior(specification: Specification, count: int, seed: int) -> Draws | None:
+def sample_prior(
+    specification: Specification, count: int, seed: int
+) -> Posterior[ParameterDraws] | None:
     """Draw from the prior, or return `None` if it is improper or shaped by a potential."""
     with interpreted():
         model = prior_model(specification)
     if model.potentials:
         return None
-    names = [x for x in ("weight", "mu", "cov", "variance", "nu", "slope", "icc") if x in model]
+    of_terms = [f"{name}_{part}" for name in specification.term_names for part in ("cov", "effect")]
+    names = [x for x in (*_REPORTED, "nu", *of_terms) if x in model]
     rng = seeded(seed, "prior")
     with interpreted():
         try:
@@ -131,12 +125,14 @@ def log_prior(model: pm.Model, posterior: xr.Dataset) -> Variables:
 
 
 def _other_variables(
-    model: pm.Model, values: dict[str, Array], structure: Structure, chains: int
+    model: pm.Model, values: dict[str, Array], specification: Specification, chains: int
 ) -> xr.Dataset:
     """Keep what is not a reported parameter, and any free variable that only shares its name."""
-    reported = {"weight", "mu", "cov", "variance", *["nu"] * structure.student_t}
-    reported |= {"slope"} if structure.n_regressors else set()
+    reported = {*_REPORTED[:-1], *["nu"] * specification.structure.student_t}
     free = {rv.name for rv in model.free_RVs}
+    if specification.likelihood.regression is not None:  # keep nothing of one row or subject
+        free = {x for x in free if not x.endswith(("_score", "excess", "position"))}
+        reported = set(values)
     found: Variables = {}
     for name, value in values.items():
         if (name not in reported or name in free) and not name.endswith(UNREPORTED):
@@ -164,18 +160,20 @@ def _warn_if_impractical(structure: Structure) -> None:
 
 
 def run_nuts(
-    specification: Specification, prior: Prior, sampling: Sampling
+    specification: Specification, sampling: Sampling
 ) -> tuple[pm.Model, dict[str, Array], xr.Dataset]:
     """Return the model, draws (S, ...) of its named variables, and the sampler's statistics."""
     if set(sampling.options) - _CHECKED_OPTIONS:
         _try_options(sampling.options)
     with interpreted():
-        graph = graph_for(specification, prior)
+        graph = graph_for(specification)
         density = graph.compiled(on_wait=_announce if sampling.progressbar else lambda: None)
         sampler = density.for_nutpie(graph.jittered_start)
     options = {"draws": sampling.draws, "chains": sampling.chains, **sampling.options}
-    if prior.target_accept:
-        options.setdefault("target_accept", prior.target_accept)
+    if specification.prior.target_accept or specification.term_names:
+        options.setdefault(
+            "target_accept", 0.95 if specification.term_names else specification.prior.target_accept
+        )
     if density.calls_python:
         options["cores"] = 1
     show = bool(sampling.progressbar)

@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from bayesmodels.data.arguments import check_finite, check_size
 from bayesmodels.data.folds import copies_to_leave_out, distinct_rows, resolution
 from bayesmodels.data.sufficient_stats import class_statistics, exceeds_rounding
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
-from bayesmodels.errors import InputError
-from bayesmodels.numerics.arrays import Array, median, pulled_in, safe_log
+from bayesmodels.errors import InputError, check_finite, check_size
+from bayesmodels.numerics import Array, median, pulled_in, safe_log
 
 MOST_SCORED = 1_500
 _IQR_PER_SD = 1.349
@@ -42,15 +41,15 @@ class Points:
     spikes: Array  # a value that is tied far more than rounding explains, such as 0; or NaN
 
     @classmethod
-    def of(cls, rows: LabelledRows, wider: LabelledRows | None = None) -> Points:
+    def of(cls, rows: Data, wider: Data | None = None) -> Points:
         """Take all rows as one sample.
 
         A column that is constant, or nearly all one spike, takes its scale from the `wider` rows.
         """
-        rows = distinct_rows(replace(rows, codes=np.zeros(len(rows), dtype=np.int16)))
+        rows = distinct_rows(rows.unlabelled())
         values = rows.values
         counts = rows.frequencies
-        statistics = class_statistics(rows, 1, correlated=False)
+        statistics = class_statistics(rows, correlated=False)
         sd = np.sqrt(statistics.overall_variance)
         low, high = np.quantile(values, [0.25, 0.75], axis=0, weights=counts, method="inverted_cdf")
         # Quartiles resist outliers, but coincide when most values are tied.
@@ -81,7 +80,7 @@ class Points:
     @cached_property
     def leaving(self) -> Array:
         """The copies of each row that leave-one-out removes, (M,)."""
-        rows = LabelledRows(self.values, np.zeros(len(self.values), dtype=np.int16), self.counts)
+        rows = replace(Data.of(self.values), weights=self.counts)
         return copies_to_leave_out(rows, np.array([self.total]), self.spread[None] ** 2)
 
     def some(self, most: int = MOST_SCORED) -> Array:
@@ -123,9 +122,9 @@ class Points:
 
 def _spikes(values: Array, spread: Array, step: Array) -> Array:
     """Return each column's commonest value among the distinct rows, if it is a spike, or NaN."""
-    tallies = [np.unique(column, return_counts=True) for column in values.T]
-    commonest = np.array([distinct[counts.argmax()] for distinct, counts in tallies])
-    ties = np.array([counts.max() for _, counts in tallies])
+    parts = [np.unique(column, return_counts=True) for column in values.T]
+    commonest = np.array([distinct[counts.argmax()] for distinct, counts in parts])
+    ties = np.array([counts.max() for _, counts in parts])
     fullest_step = np.minimum(step / (np.sqrt(2 * np.pi) * spread), 1)  # its share, of a normal
     chance = bdtrc(ties - 2, len(values) - 1, fullest_step)  # that so many others tie with a row
     is_spike = (ties >= _LEAST_SPIKE * len(values)) & (chance < _MOST_CHANCE)

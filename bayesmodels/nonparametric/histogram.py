@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bayesmodels.data.arguments import check_count, check_finite, is_auto
-from bayesmodels.errors import FitError, InputError, warn
+from bayesmodels.errors import FitError, InputError, check_count, check_finite, is_auto, warn
 from bayesmodels.nonparametric.base import (
     Points,
     Resampled,
@@ -20,7 +19,7 @@ from bayesmodels.nonparametric.base import (
     search_widths,
     width_curve,
 )
-from bayesmodels.numerics.arrays import EPSILON, Array, safe_log
+from bayesmodels.numerics import EPSILON, Array, safe_log
 
 _MOST_BINS = 10_000_000
 

@@ -13,8 +13,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.special import gammaln
 
-from bayesmodels.data.arguments import check_choice, is_auto
-from bayesmodels.errors import InputError
+from bayesmodels.errors import InputError, check_choice, is_auto
 from bayesmodels.nonparametric.base import (
     Points,
     Resampled,
@@ -24,7 +23,7 @@ from bayesmodels.nonparametric.base import (
     standardised,
     width_curve,
 )
-from bayesmodels.numerics.arrays import (
+from bayesmodels.numerics import (
     EPSILON,
     LOG_2PI,
     LOG_NOTHING,

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmodels.data.arguments import check_size
 from bayesmodels.distributions.base import Distribution
-from bayesmodels.errors import FitError, InputError
+from bayesmodels.errors import FitError, InputError, check_size
 from bayesmodels.gaussian.base import PlugIn
 from bayesmodels.gaussian.covariance_shapes import SHAPES
 from bayesmodels.nonparametric.base import Points
-from bayesmodels.numerics.arrays import EPSILON, Array, log_sum_exp
+from bayesmodels.numerics import EPSILON, Array, log_sum_exp
 
 COVARIANCES = {"full": "full", "diagonal": "diag", "spherical": "spherical"}
 _EM = {"n_init": 3, "max_iter": 500, "tol": 1e-4}

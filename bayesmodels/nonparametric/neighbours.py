@@ -9,13 +9,12 @@ import pandas as pd
 from scipy.spatial import KDTree
 from scipy.special import gammaln
 
-from bayesmodels.data.arguments import check_choice, check_count, is_auto
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.distributions.base import Distribution, Traits
-from bayesmodels.errors import FitError
+from bayesmodels.errors import FitError, check_choice, check_count, is_auto
 from bayesmodels.nonparametric.base import Points, best, standardised
 from bayesmodels.nonparametric.kernels import Gaussian, KernelEstimate, score_bandwidths
-from bayesmodels.numerics.arrays import Array, log_sum_exp, safe_log, softmax
+from bayesmodels.numerics import Array, log_sum_exp, safe_log, softmax
 
 _MOST_CANDIDATE_NEIGHBOURS = 300
 _PROBES = 2_000
@@ -163,10 +162,10 @@ def score_density(points: Points, counts: Array, scale: Array) -> tuple[Array, A
     return tried, np.array(scores)
 
 
-def class_counts(rows: LabelledRows, n_classes: int) -> Array:
+def class_counts(rows: Data) -> Array:
     """Return the rows of each class at each distinct point, in the order that `Points` has."""
     place = np.unique(rows.values + 0.0, axis=0, return_inverse=True)[1]
-    counts = np.zeros((place.max() + 1, n_classes))
+    counts = np.zeros((place.max() + 1, len(rows.classes)))
     np.add.at(counts, (place, rows.codes), rows.frequencies)
     return counts
 

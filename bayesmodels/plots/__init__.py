@@ -5,17 +5,19 @@ where it says so. A class has the same colour-blind-safe colour in all, and no g
 changed.
 """
 
-from bayesmodels.plots.advice import decision_curve, reasons, value_of_rows
 from bayesmodels.plots.classes import canonical, class_checks, contrasts
 from bayesmodels.plots.estimates import bias_study, fisher_and_pca, smoothing, variance_posterior
 from bayesmodels.plots.explorer import explore
 from bayesmodels.plots.performance import (
+    decision_curve,
     differences,
     learning_curves,
+    reasons,
     reject_curve,
     reliability,
     roc,
     uncertainty_by_size,
+    value_of_rows,
 )
 from bayesmodels.plots.regions import (
     bayes_theorem,

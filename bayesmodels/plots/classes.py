@@ -1,6 +1,7 @@
 """Pictures for a report on the classes: contrasts, canonical variates and checks."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,24 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from scipy.special import chdtri
 
-from bayesmodels.data.arguments import check_choice, check_number
-from bayesmodels.data.categories import column_positions
-from bayesmodels.data.labels import read_codes
-from bayesmodels.data.tables import LabelledRows, Table, as_input, read_table
-from bayesmodels.errors import InputError
-from bayesmodels.estimators.base import columns_of, fitted_model
+from bayesmodels.data.labels import column_positions
+from bayesmodels.data.reading import read_table
+from bayesmodels.data.tables import Data
+from bayesmodels.distributions.class_posterior import ClassPosterior
+from bayesmodels.distributions.fit import Fit
+from bayesmodels.errors import InputError, check_choice, check_number
+from bayesmodels.estimators.base import fitted_model
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.plots.style import (
+from bayesmodels.numerics import Array
+from bayesmodels.plots.base import (
     GREY,
     INK,
     MARKERS,
     PALETTE,
+    View,
+    chosen_features,
     class_styles,
+    grid_warnings_hidden,
     legend,
     marker_look,
     name_axes,
@@ -32,14 +37,15 @@ from bayesmodels.plots.style import (
     plain_legend,
     wrapped,
 )
-from bayesmodels.plots.view import View, chosen_features, grid_warnings_hidden
 from bayesmodels.reporting.canonical import Projection
+from bayesmodels.reporting.checks import adjusted_rows
 from bayesmodels.reporting.contrasts import IF_ALIKE
 
 _AXIS_NAMES = {
     "difference": "difference",
     "effect_size": "effect size, in SDs",
     "variance_ratio": "variance ratio",
+    "slope": "difference of slopes",
     "distance": "Mahalanobis distance",
 }
 _POSTERIOR = ["mean", "hdi_low", "hdi_high"]
@@ -71,7 +77,7 @@ def contrasts(
     ----------
     table : the result of GaussianClassifier.contrasts, or some of its rows
         A mapping from names to such tables sets them side by side, as for several priors.
-    quantity : {"effect_size", "difference", "variance_ratio", "distance"}
+    quantity : {"effect_size", "difference", "variance_ratio", "slope", "distance"}
     classical : bool
         Whether to add the first table's unbiased estimates, or else MLEs, and confidence intervals.
         A table that has no posterior is always drawn by those.
@@ -96,7 +102,9 @@ def contrasts(
     pitch = max(0.1 + 0.09 * len(series), 0.17 * max(1 + name.count("\n") for name in names))
     margin = 0.4 + 0.075 * max(len(part) for name in names for part in name.split("\n"))
     size = (2.8 if len(titles) > 1 else 4.6, 1.1 + pitch * len(lines))
-    axes = panels(ax, len(titles), size, (margin, 0.4), sharex=quantity != "difference")
+    axes = panels(
+        ax, len(titles), size, (margin, 0.4), sharex=quantity not in ("difference", "slope")
+    )
     for panel, title in zip(axes, titles, strict=True):
         _draw_lines(panel, series, title, lines)
         _frame(panel, quantity, names, labelled=ax is not None or _starts_a_row(panel))
@@ -148,7 +156,7 @@ def _rows(table: Any, quantity: str) -> pd.DataFrame:
         raise InputError(f"The table has no {quantity}{why}. Pick another with quantity=.")
     pairs = [(str(label), str(against)) for _, label, against, _ in rows.index]
     features = rows.index.get_level_values("feature").map(str)
-    if "scale" in rows and quantity != "distance":
+    if "scale" in rows and quantity not in ("distance", "slope"):
         features = pd.Index(np.where(rows["scale"] == "", features, rows["scale"]))
     parts = (
         [pairs, features] if quantity in ("effect_size", "variance_ratio") else [features, pairs]
@@ -231,8 +239,7 @@ def canonical(
     plane = Projection.of(fit)
     scores, codes = np.empty((0, len(plane.share))), np.empty(0)
     if X is not None:
-        table = fit.read(X, "GaussianClassifier")
-        rows = LabelledRows.of(table, read_codes(y, table.pairing, fit.classes))
+        rows = fit.read(X, "GaussianClassifier").labelled(y, fit.classes)
         scores, codes = plane.scores(fit, rows), rows.codes
     ax = one_axes(ax, (8.5, 5.2))
     styles = class_styles(fit.classes)
@@ -331,7 +338,8 @@ def _circle() -> Array:
 def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: Any = None) -> Array:
     """Draw each class's histogram under its predictive density, with a panel for each feature.
 
-    A categorical feature has bars for its rows, and dots for its predictive.
+    A categorical feature has bars for its rows, and dots for its predictive. The rows of a mixed
+    model are adjusted for its slopes and random effects, and censored values are imputed.
 
     Parameters
     ----------
@@ -354,29 +362,36 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
             "features=; check(X, y) names the worst."
         )
     axes = panels(ax, len(shown), (2.8, 2.5), (1.5, 0))
-    table = read_table(X, columns_of(classifier))
-    codes = read_codes(y, table.pairing, classifier.classes_)
+    model: Any = fitted_model(classifier).uncalibrated()
+    table = read_table(X, model.columns).labelled(y, model.classes)
+    if isinstance(classifier, GaussianClassifier) and table.is_mixed:
+        values = table.values.copy()
+        values[:, model.used] = model.warps.with_columns(model.used).undo(
+            adjusted_rows(model, table).values
+        )
+        table = replace(table, values=values, ends=None)
     for panel, feature in zip(axes, shown, strict=True):
         (at,) = column_positions("features", [feature], table.columns.names)
         if at in table.columns.levels:
-            entries = _draw_category(panel, classifier, table, codes, at)
+            entries = _draw_category(panel, model, table, at)
         else:
-            entries = _draw_feature(panel, View(classifier, X, y, [feature], 1))
+            entries = _draw_feature(
+                panel, model, View(classifier, table, None, [feature], 1), table.codes
+            )
     legend(max(axes, key=lambda panel: tuple(panel.get_position().max[::-1])), entries)  # top right
     name_axes(axes[0], y="density")
     return axes
 
 
-def _draw_feature(ax: Any, view: View) -> list[tuple[Any, Any]]:
+def _draw_feature(ax: Any, model: Fit, view: View, codes: Array) -> list[tuple[Any, Any]]:
     assert view.rows is not None
-    classifier = view.estimator
     (x,) = view.grid(_CURVE_STEPS)
-    density = _density(classifier, view.cases((x,)))
-    styles = class_styles(classifier.classes_)
+    density = _density(model, view.at[0], x)
+    styles = class_styles(model.classes)
     entries = []
-    for k, label in enumerate(classifier.classes_.tolist()):
+    for k, label in enumerate(model.classes.tolist()):
         colour = styles[label][0]
-        values = view.rows[view.codes == k, 0]
+        values = view.rows[codes == k, 0]
         values = values[~np.isnan(values)]
         if len(np.unique(values)) > 1:
             bins = min(int(np.sqrt(len(values))) + 2, _MOST_BINS)
@@ -387,20 +402,16 @@ def _draw_feature(ax: Any, view: View) -> list[tuple[Any, Any]]:
     return entries
 
 
-def _draw_category(
-    ax: Any, classifier: Any, table: Table, codes: Array, at: int
-) -> list[tuple[Any, Any]]:
+def _draw_category(ax: Any, model: Fit, table: Data, at: int) -> list[tuple[Any, Any]]:
     levels = table.columns.levels[at]
     places = np.arange(len(levels))
-    cases = np.full((len(levels), len(table.columns)), np.nan)
-    cases[:, at] = places
-    predicted = _density(classifier, as_input(cases, table.columns))
-    width = 0.8 / len(classifier.classes_)
-    styles = class_styles(classifier.classes_)
+    predicted = _density(model, at, places)
+    width = 0.8 / len(model.classes)
+    styles = class_styles(model.classes)
     entries = []
-    for k, label in enumerate(classifier.classes_.tolist()):
+    for k, label in enumerate(model.classes.tolist()):
         colour = styles[label][0]
-        counts = (table.values[codes == k, at, None] == places).sum(axis=0)
+        counts = (table.values[table.codes == k, at, None] == places).sum(axis=0)
         x = places - 0.4 + (k + 0.5) * width
         ax.bar(x, counts / max(counts.sum(), 1), width, color=colour, alpha=0.3)
         entries.append((ax.plot(x, predicted[:, k], "o", color=colour)[0], label))
@@ -410,8 +421,8 @@ def _draw_category(
     return entries
 
 
-def _density(classifier: Any, cases: Any) -> Array:
-    """Return p(x | k), (n, K), as the model has it before any calibration."""
-    model = fitted_model(classifier).uncalibrated()
+def _density(model: Fit, at: int, values: Array) -> Array:
+    """Return p(x | k), (n, K), of one column by itself."""
+    cases = np.where(model.columns.mask([at]), values[:, None], np.nan)[:, model.modelled]
     with grid_warnings_hidden():
-        return np.exp(model.theorem(model.read(cases)).log_likelihood)
+        return np.exp(ClassPosterior(model.weights, model.class_conditionals, cases).log_likelihood)

@@ -9,19 +9,19 @@ from matplotlib.axes import Axes
 
 from bayesmodels.errors import InputError, listing
 from bayesmodels.estimators.gaussian_base import GaussianEstimator
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.plots.style import (
+from bayesmodels.numerics import Array
+from bayesmodels.plots.base import (
     GREY,
     INK,
     MARKERS,
     PALETTE,
+    View,
     legend,
     log_sizes,
     name_axes,
     one_axes,
     several_axes,
 )
-from bayesmodels.plots.view import View
 
 # An estimator has one colour in every picture.
 _COLOURS = dict(zip(("mle", "unbiased", "posterior_mean", "least_mse"), PALETTE, strict=False))

@@ -15,19 +15,20 @@ from matplotlib.backend_bases import MouseButton
 from matplotlib.backends import BackendFilter, backend_registry
 from matplotlib.widgets import Button, RadioButtons, Slider
 
-from bayesmodels.data.categories import ColumnRoles
-from bayesmodels.data.labels import positions, read_classes
+from bayesmodels.data.labels import ColumnRoles, positions, read_classes
 from bayesmodels.data.parsing import index_of
-from bayesmodels.data.tables import read_table
+from bayesmodels.data.reading import read_table
 from bayesmodels.decision import Loss
 from bayesmodels.errors import BayesModelsWarning, FitError, InputError, listing, silenced, warn
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.plots.style import (
+from bayesmodels.numerics import Array
+from bayesmodels.plots.base import (
     GREY,
     LINES,
     action_entries,
+    chosen_columns,
     class_styles,
+    grid_over,
     line_entry,
     marker_look,
     name_axes,
@@ -37,7 +38,6 @@ from bayesmodels.plots.style import (
     shade_actions,
     shade_doubt,
 )
-from bayesmodels.plots.view import chosen_columns, grid_over
 from bayesmodels.priors import ConjugatePrior
 
 _REGION_STEPS = 140
@@ -419,7 +419,7 @@ def _rows_of(truth: GaussianClassifier, seed: int) -> tuple[pd.DataFrame, Array]
 
 
 def _two_columns(X: Any, features: Any) -> pd.DataFrame:
-    table = read_table(X, roles=ColumnRoles.of(None))
+    table = read_table(X, roles=ColumnRoles())
     at = chosen_columns(table.columns, features, 2)
     names = [table.columns.names[place] for place in at]
     names = names if table.columns.named else [f"feature {name}" for name in names]

@@ -7,19 +7,20 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bayesmodels.data.arguments import check_count, check_finite, check_number
 from bayesmodels.data.labels import positions
 from bayesmodels.decision import Loss
 from bayesmodels.decision.loss import check_loss
-from bayesmodels.errors import InputError
-from bayesmodels.numerics.arrays import Array
-from bayesmodels.plots.style import (
+from bayesmodels.errors import InputError, check_count, check_finite, check_number
+from bayesmodels.numerics import Array
+from bayesmodels.plots.base import (
     GREY,
     INK,
     LINES,
+    View,
     action_colours,
     action_entries,
     class_styles,
+    grid_warnings_hidden,
     legend,
     line_entry,
     name_axes,
@@ -30,7 +31,6 @@ from bayesmodels.plots.style import (
     shade_actions,
     shade_doubt,
 )
-from bayesmodels.plots.view import View, grid_warnings_hidden
 
 _REGION_STEPS = 300
 _LINE_STEPS = 150

@@ -1,4 +1,4 @@
-"""Compact matrices in PyTensor, as `numerics.matrices` has them in NumPy."""
+"""Compact matrices in PyTensor, as `numerics` has them in NumPy."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -60,14 +60,6 @@ class Algebra:
     def sandwich(self, outer: Tensor, inner: Tensor) -> Tensor:
         """Return A B A'."""
         return self.product(self.product(outer, inner), self.transpose(outer))
-
-    def scatters(self, weights: Tensor, rows: Tensor) -> Tensor:
-        """Return the sum of the outer products of rows (N, D), under each of weights (G, N)."""
-        return pt.tensordot(weights[:, None] * rows.T, rows, 1)
-
-    def rows(self, matrices: Tensor, places: Tensor, columns: Tensor) -> Tensor:
-        """Return rows (B, D), at `places` in (G, D). `columns` marks their diagonal entries."""
-        return matrices.reshape((-1, matrices.shape[-1]))[places]
 
     def near_inverse_root(self, matrix: Tensor) -> Tensor:
         """Return a symmetric matrix near A^(-1/2), by two of Newton's steps from A = I."""
@@ -162,12 +154,6 @@ class DiagonalAlgebra(Algebra):
 
     def outer(self, vector: Tensor) -> Tensor:
         return vector**2
-
-    def scatters(self, weights: Tensor, rows: Tensor) -> Tensor:
-        return weights @ rows**2
-
-    def rows(self, matrices: Tensor, places: Tensor, columns: Tensor) -> Tensor:
-        return matrices.ravel()[places][:, None] * columns
 
     def near_inverse_root(self, matrix: Tensor) -> Tensor:
         return 1 / pt.sqrt(matrix)

@@ -1,20 +1,19 @@
 """What priors and likelihoods hand to each other while a model is built."""
 
+import inspect
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesmodels.errors import InputError
-from bayesmodels.gaussian.predictive_density import NormalInverseWishart
+from bayesmodels.errors import InputError, listing
+from bayesmodels.gaussian.likelihood import MAX_NU, MIN_NU
 from bayesmodels.pymc.algebra import Tensor, algebra_for
 from bayesmodels.pymc.specification import ALONG_ROWS, DATA_PREFIX, Specification, Statistics
 
-Move: TypeAlias = Callable[[Tensor], Tensor]
 Numbers = TypeVar("Numbers")
 
 
@@ -40,24 +39,21 @@ class Parameters(NamedTuple):
 class Context:
     """The model under construction, with its numbers.
 
-    These are `pymc.Data`, which a refit can change, unless the model is `plain`: then they are
-    constants, which stay out of its graph. A model that is `only_for_nuts` is never drawn from, and
-    leaves its lengths open, so that its compiled code serves any number of features and classes.
+    In a `plain` model these are constants. In the one that NUTS samples they are `pymc.Data`, which
+    a refit can change. If its prior is `standardised`, that one also leaves its lengths open, so
+    that its compiled code serves any number of features and classes.
     """
 
-    def __init__(
-        self, specification: Specification, *, plain: bool = False, only_for_nuts: bool = False
-    ) -> None:
+    def __init__(self, specification: Specification, *, plain: bool = False) -> None:
         self.specification = specification
         self.plain = plain
-        self.only_for_nuts = only_for_nuts
-        self.basis = specification.basis
+        self.has_open_lengths = specification.prior.standardised and not plain
+        self.whitening = specification.whitening
         self.structure = structure = specification.structure
         self.algebra = algebra_for(structure.shape, structure.n_features, self.sized)
         self.statistics = self.numbers(Statistics)
         self.model = pm.modelcontext(None)
         self.nu: Tensor | None = None  # of a Student-t likelihood
-        self.icc: Tensor | None = None  # if there are subjects
 
     def __getitem__(self, name: str) -> Tensor:
         value = np.asarray(self.specification.data[name])
@@ -65,8 +61,7 @@ class Context:
             return pt.as_tensor(value)
         if DATA_PREFIX + name not in self.model.named_vars:
             shape = self._fixed(value.shape)
-            axes = ALONG_ROWS.get(name, ())
-            shape = tuple(None if axis in axes else length for axis, length in enumerate(shape))
+            shape = (None, *shape[1:]) if name in ALONG_ROWS else shape
             pm.Data(DATA_PREFIX + name, value, shape=shape)
         return self.model[DATA_PREFIX + name]
 
@@ -74,78 +69,71 @@ class Context:
         """Read the data as the attributes of a class in `specification.py`, or `None` if absent."""
         return cast(Numbers, _Fields(self))
 
-    @cached_property
-    def near(self) -> NormalInverseWishart:
-        """A conjugate posterior that is near the true one, by which variables can be scaled."""
-        return self.basis.prior.update(self.basis.statistics, self.basis.worth)
-
     def sized(self, value: Any) -> Tensor:
         """Hold a number or array that depends on the numbers of features or classes.
 
         Written as a constant it would be just as right, but each size would need its own compile.
         """
         value = np.asarray(value)
-        if not self.only_for_nuts:
+        if not self.has_open_lengths:
             return value
         return pytensor.shared(value, shape=self._fixed(value.shape))
 
     def _fixed(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
         """Leave lengths open, but for those of 1 that PyTensor must know of to broadcast them."""
-        if not self.only_for_nuts:
+        if not self.has_open_lengths:
             return shape
         broadcasts = 1 in (self.structure.n_covariances, self.structure.n_variances)
         return tuple(1 if length == 1 and broadcasts else None for length in shape)
 
-    @cached_property
-    def shares_of_scale(self) -> tuple[Tensor, Tensor]:
-        """What multiplies the scale matrix, to give the covariances within and between subjects."""
-        assert self.icc is not None
-        return self.algebra.outer(pt.sqrt(1 - self.icc)), self.algebra.outer(pt.sqrt(self.icc))
-
-    def by_class(self, values: Tensor) -> Tensor:
-        """Repeat values (G, ...) for each class, if they are shared."""
-        structure = self.structure
-        shared = structure.n_covariances < structure.n_classes
-        return pt.repeat(values, structure.n_classes, axis=0) if shared else values
-
-    @property
-    def covariance_per_scale(self) -> Tensor:
-        """The covariance over the scale matrix: nu / (nu - 2) for a Student-t."""
-        if self.icc is not None:
-            return sum(self.shares_of_scale)
-        return 1.0 if self.nu is None else self.nu / (self.nu - 2)
-
     def sizes(self, *dims: str) -> dict[str, Any]:
-        """Return the `dims` and the `shape` of a random variable.
-
-        Besides the model's own dims there are "covariance" (G) and "axis" (D).
-        Within each covariance, "pivot" runs over the free variances, which are the pivots of its
-        Cholesky factor, and "pair" over the correlations. A study has "regressor", "bound" and
-        "gap".
-        """
-        lengths = {
-            "covariance": self.structure.n_covariances,
-            "axis": self.structure.n_features,
-            "pivot": self.structure.n_variances,
-            "pair": self.structure.n_pairs,
-            "regressor": self.structure.n_regressors,
-            "bound": self.structure.n_bounds,
-            "gap": self.structure.n_gaps,
-        }
-        self.model.add_coords({dim: range(lengths[dim]) for dim in dims if dim in lengths})
+        """Return the `dims` and the `shape` of a random variable; see `Specification.coords`."""
         fixed = self._fixed(tuple(len(self.model.coords[dim]) for dim in dims))
         shape = [
             self.model.dim_lengths[x] if n is None else n for x, n in zip(dims, fixed, strict=True)
         ]
         return {"dims": dims, "shape": tuple(shape)}
 
-    def scale_variable(self) -> tuple[str, dict[str, Any]]:
-        """Return the name and `sizes` of the free scale matrices: the reported ones, or "scale"."""
-        shape = self.structure.shape
-        dims = ("feature", "feature_bis") if shape.correlated else ("feature",)
-        if not self.specification.likelihood.hides_scale:
-            return "cov" if shape.correlated else "variance", self.sizes("label", *dims)
-        return "scale", self.sizes("covariance", *(["pivot"] if shape.one_variance else dims))
+    def class_weights(self, concentration: float = 1.0) -> Tensor:
+        """Make the weights, (K,). A concentration of 0 gives the improper reference prior."""
+        if not self.structure.learned_weights:
+            return pm.Deterministic("weight", self.statistics.fixed_weight, dims="label")
+        weight = pm.Dirichlet("weight", self.sized(np.ones(self.structure.n_classes)), dims="label")
+        if concentration != 1:
+            pm.Potential("weight_prior", (concentration - 1) * pm.math.log(weight).sum())
+        return weight
+
+    def class_parameters(self) -> Parameters:
+        """Make any `nu`, and then the means and scale matrices under the user's prior."""
+        if self.structure.student_t:
+            position = pm.Uniform("nu_position", 0, 1)  # so that nu is uniform in logs
+            self.nu = pm.Deterministic("nu", MIN_NU * (MAX_NU / MIN_NU) ** position)
+        return self.specification.prior.declare(self)
+
+    @property
+    def covariance_per_scale(self) -> Tensor:
+        """The covariance over the scale matrix: nu / (nu - 2) for a Student-t."""
+        return 1.0 if self.nu is None else self.nu / (self.nu - 2)
+
+    def report(self, parameters: Parameters, between: Tensor | None = None) -> None:
+        """Name whichever of `mu`, `cov` and `variance` the prior has not."""
+        algebra, structure = self.algebra, self.structure
+        covariance = self.scale(parameters) * self.covariance_per_scale
+        covariance = covariance if between is None else covariance + between
+        if structure.n_covariances < structure.n_classes:
+            covariance = pt.repeat(covariance, structure.n_classes, axis=0)
+        results = {
+            "mu": (parameters.mu, ("label", "feature")),
+            "cov": (algebra.dense(covariance), ("label", "feature", "feature_bis")),
+            "variance": (algebra.diagonal(covariance), ("label", "feature")),
+        }
+        for name, (value, dims) in results.items():
+            if name not in self.model.named_vars:
+                pm.Deterministic(name, value, dims=dims)
+
+    def from_covariance(self, mu: Tensor, scale: Tensor) -> Parameters:
+        """Complete parameters that are given in the user's units, with compact scale matrices."""
+        return self.from_moments(mu, self.algebra.root(scale))._replace(scale=scale)
 
     def scale(self, parameters: Parameters) -> Tensor:
         """Return the compact scale matrices, (G, ...)."""
@@ -164,42 +152,6 @@ class Context:
             root=root,
         )
 
-    def moved(self, mean: Tensor, move: Move | None) -> Tensor:
-        """Apply a user's function to the rows' means, (N, D), and check what it returns."""
-        if move is None:
-            return mean
-        wanted = (len(self.model.coords["obs"]), self.structure.n_features)
-        try:
-            moved = move(pt.specify_shape(mean, wanted))
-            if not isinstance(moved, pt.TensorVariable) or self.shape_of(moved) != wanted:
-                raise ValueError("It returned something else.")
-        except ValueError as error:  # as from shapes that do not broadcast
-            raise InputError(
-                f"mean= must return a tensor of shape {wanted}: rows by features. Give a value for "
-                f"each row as a column, such as age[:, None]. {str(error).splitlines()[0]}"
-            ) from error
-        return moved
-
-    def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
-        """Return the shape of one of a user's tensors, by evaluating it at the model's start."""
-        (value,) = self.model.replace_rvs_by_values([tensor])
-        inputs = self.model.value_vars
-        evaluate = self.model.compile_fn(value, inputs=inputs, on_unused_input="ignore")
-        return evaluate(self.model.initial_point()).shape
-
-    def report(self, parameters: Parameters) -> None:
-        """Name whichever of `mu`, `cov` and `variance` the prior has not."""
-        algebra = self.algebra
-        covariance = self.by_class(self.scale(parameters) * self.covariance_per_scale)
-        results = {
-            "mu": (parameters.mu, ("label", "feature")),
-            "cov": (algebra.dense(covariance), ("label", "feature", "feature_bis")),
-            "variance": (algebra.diagonal(covariance), ("label", "feature")),
-        }
-        for name, (value, dims) in results.items():
-            if name not in self.model.named_vars:
-                pm.Deterministic(name, value, dims=dims)
-
 
 class _Fields:
     """Reads a context's numbers as attributes, so that only those in use enter the model."""
@@ -209,3 +161,87 @@ class _Fields:
 
     def __getattr__(self, name: str) -> Tensor | None:
         return self._context[name] if name in self._context.specification.data else None
+
+
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """Return the shape of one of a user's tensors, by evaluating it at the model's start."""
+    model = pm.modelcontext(None)
+    (value,) = model.replace_rvs_by_values([tensor])
+    evaluate = model.compile_fn(value, inputs=model.value_vars, on_unused_input="ignore")
+    return evaluate(model.initial_point()).shape
+
+
+# --------------------------------------------------------------------------------------------------
+# A prior that the user wrote: run it, and check what it made.
+
+_RESERVED = {"likelihood", "nu", "nu_position", "x", "y"}
+
+
+def custom_weights(context: Context, function: Callable[[], Any]) -> Tensor:
+    """Run the user's function first, since it may make the weights too."""
+    _run(function, context)
+    if "weight" in context.model.named_vars:
+        return _variable(context, "weight", ("label",))
+    return context.class_weights()
+
+
+def custom_prior(context: Context) -> Parameters:
+    """Read `mu`, and `cov` or `variance`, in the dims that the covariance shape calls for."""
+    structure = context.structure
+    name, dims = {
+        "full": ("cov", ("feature", "feature_bis")),
+        "diagonal": ("variance", ("feature",)),
+        "spherical": ("variance", ()),
+    }[structure.shape.name]
+    mu = _variable(context, "mu", ("label", "feature"))
+    ndim = getattr(context.model.named_vars.get(name), "ndim", 0)
+    if structure.n_covariances > 1 or (structure.n_classes == 1 and ndim > len(dims)):
+        covariance = _variable(context, name, ("label", *dims))
+    else:
+        covariance = _variable(context, name, dims)[None]
+    if not dims:
+        covariance = covariance[:, None] * np.ones(structure.n_features)
+    return context.from_moments(mu, context.algebra.root(covariance / context.covariance_per_scale))
+
+
+def _run(function: Callable[[], Any], context: Context) -> None:
+    """Call the user's function inside the model."""
+    model = context.model
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise InputError(
+            "The function of a CustomPrior takes no arguments. It runs inside the model, whose "
+            "dims are 'label', 'feature' and 'feature_bis'; see pymc.modelcontext(None).coords."
+        ) from None
+    function()
+    reserved = _RESERVED - (set() if context.structure.student_t else {"nu", "nu_position"})
+    if not context.structure.learned_weights:
+        reserved.add("weight")
+    if taken := sorted(reserved & set(model.named_vars)):
+        raise InputError(
+            f"The CustomPrior made {listing(taken)}, which this model defines itself. Use other "
+            "names; 'weight' is yours only with two or more classes and class_prior=None."
+        )
+    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
+        raise InputError(f"NUTS cannot sample the discrete {listing(discrete)}. Sum them out.")
+
+
+def _variable(context: Context, name: str, dims: tuple[str, ...]) -> Tensor:
+    """Return one of the user's variables, which must run along `dims`."""
+    model = context.model
+    expected = tuple(len(model.coords[dim]) for dim in dims)
+    wanted = f"{name!r} with dims {dims}, so of shape {expected}"
+    if name not in [made.name for made in model.free_RVs + model.deterministics]:
+        raise InputError(
+            f"The CustomPrior must make {wanted}, but it made [{listing(model.named_vars)}]. "
+            f"Name an expression with pymc.Deterministic({name!r}, ...)."
+        )
+    found = shape_of(model[name])
+    own_dims = tuple(model.named_vars_to_dims.get(name) or dims)
+    if found != expected or (own_dims != dims and set(own_dims) == set(dims)):
+        raise InputError(
+            f"The CustomPrior must make {wanted}, but it has shape {found} and dims "
+            f"{model.named_vars_to_dims.get(name)}. Check covariance= and shared_covariance= too."
+        )
+    return pt.specify_shape(model[name], expected) if expected else model[name]

@@ -13,7 +13,7 @@ from pymc.logprob.transforms import Transform
 from scipy import stats
 
 from bayesmodels.gaussian.predictive_density import NormalInverseWishart
-from bayesmodels.numerics.arrays import LOG_2PI, Array
+from bayesmodels.numerics import LOG_2PI, Array
 from bayesmodels.pymc.algebra import Algebra, Tensor, algebra_for
 
 
@@ -106,6 +106,22 @@ def FlatMeans(name: str, *, near: NormalInverseWishart, **dims: Any) -> Tensor:
     """Make means (K, D) with a constant, improper density."""
     options = _sampled_from(near.means, _Means(near)) | dims
     return pm.CustomDist(name, logp=lambda mu: 0 * mu, class_name="Flat", **options)
+
+
+def Scales(name: str, dof: float, **dims: Any) -> Tensor:
+    """Make Student-t scales, whose signs hardly matter. NUTS starts them at 1, and not at 0."""
+
+    def student_t(size: Tensor) -> Tensor:
+        return pm.StudentT.dist(dof, size=size)
+
+    options = {"support_point": lambda rv, size: pt.ones(size), **dims}
+    return pm.CustomDist(name, dist=student_t, class_name="StudentT", **options)
+
+
+def sized(dims: tuple[str, ...]) -> dict[str, Any]:
+    """Return the `dims` of a variable with their lengths, which a `CustomDist` cannot infer."""
+    coords = pm.modelcontext(None).coords
+    return {"dims": dims, "shape": tuple(len(coords[dim]) for dim in dims)}
 
 
 def NormalByClass(

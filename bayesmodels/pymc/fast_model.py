@@ -1,8 +1,8 @@
-"""The model of `model.py` in the form that is quick to sample, which a fit shows as `model_`.
+"""The model of `model.py` in the form that is quick to sample.
 
 It has the same posterior, as the tests check from the two log densities. It differs in three
 ways. Normal rows enter through their sufficient statistics. The variables are in the coordinates of
-a `Basis`, where each covariance is near I and the prior's scale is diagonal. And the inverse
+a `Whitening`, where each covariance is near I and the prior's scale is diagonal. And the inverse
 Wishart is written by Bartlett's decomposition: cov^-1 = A A', for independent entries of A.
 
     A[i, i]^2 ~ Gamma((dof - i) / 2, rate = scale[i] / 2)   for i = 0, 1, ...
@@ -17,35 +17,39 @@ Smith and Hocking (1972), "Algorithm AS 53: Wishart variate generator".
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.pymc import mixed_model
 from bayesmodels.pymc.algebra import Tensor
 from bayesmodels.pymc.context import Context, Parameters
 from bayesmodels.pymc.distributions import t_constant
-from bayesmodels.pymc.model import class_parameters, log_likelihood_of_categories
+from bayesmodels.pymc.model import default_prior, log_likelihood_of_categories, observed_model
 from bayesmodels.pymc.specification import (
     UNREPORTED,
     BartlettPrior,
-    FirstBounds,
+    HierarchyConstants,
+    LKJConstants,
     RowGroups,
     Specification,
-    StudyRows,
 )
 
 
-def standardised_model(specification: Specification, *, only_for_nuts: bool = False) -> pm.Model:
-    """Build the model, with `weight`, `mu`, `cov` and `variance` in the user's units.
+def fast_model(specification: Specification, *, plain: bool = False) -> pm.Model:
+    """Build the model whose data all enter through the potential "likelihood".
 
-    All the data enter through the potential "likelihood".
+    With `plain`, it has the variables of `model.py`, and is what a fit shows as `model_`. Otherwise
+    it has those that NUTS samples. A mixed model has only the textbook's form.
     """
+    likelihood = specification.likelihood
+    if likelihood.regression is not None:
+        return observed_model(specification, likelihood.require_data())
     with pm.Model(coords=specification.coords, model=None) as model:
-        context = Context(specification, only_for_nuts=only_for_nuts)
-        weight = specification.declare_weights(context)
+        context = Context(specification, plain=plain)
+        weight = specification.prior.declare_weights(context)
         terms = []
         if context.structure.n_features:
-            log_likelihood = _of_rows if specification.likelihood.needs_rows else _of_statistics
-            if specification.likelihood.regression is not None:
-                log_likelihood = _of_study
-            terms.append(log_likelihood(context, class_parameters(context)))
+            parameters = context.class_parameters()
+            context.report(parameters)
+            terms.append(
+                (_of_rows if likelihood.needs_rows else _of_statistics)(context, parameters)
+            )
         if context.structure.learned_weights:
             terms.append((context.statistics.count * pt.log(weight)).sum())
         if specification.categories:
@@ -94,6 +98,101 @@ def _triangle(context: Context, prior: BartlettPrior) -> tuple[Tensor, Tensor | 
     return diagonal, pm.Normal("bartlett_below", 0, prior.prior_sd_below, **sizes)
 
 
+def hierarchical_prior(context: Context) -> Parameters:
+    """Make the default prior in the coordinates that NUTS samples.
+
+    Strong pooling ties the covariances closely to the hyperparameters, which would be a funnel. So
+    each is measured from the conjugate posterior that those would give, in that posterior's
+    standard deviations (Papaspiliopoulos, Roberts and Sköld, 2007, "A general framework for the
+    parametrization of hierarchical models"):
+
+        cov^-1 = R T T' R,   for R near (scale' / dof')^(-1/2), and a triangle T near I
+        mu     = sample_mean + cov^(1/2) score / sqrt(n)
+    """
+    algebra = context.algebra
+    known = context.numbers(HierarchyConstants)
+    whitener, log_det = _covariances(context, *default_prior(known, algebra, context.sizes))
+    offset = _means(context, whitener, log_det)
+    root = algebra.product(context.statistics.to_user_units, algebra.inverse(whitener))
+    mu = context.statistics.sample_mean + algebra.apply(root, offset)
+    return Parameters(whitener, offset, log_det, mu, root)
+
+
+def _covariances(context: Context, prior_dof: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Make the whiteners T' R, and their log determinants, under the Wishart on cov^-1."""
+    algebra = context.algebra
+    structure = context.structure
+    data = context.numbers(HierarchyConstants)
+    scale = algebra.sandwich(data.unit_whitening, scale)
+    dof = prior_dof + data.added_dof
+    rough = algebra.near_inverse_root(algebra.times(scale + data.added_scatter, 1 / dof))
+    step = 1 / pt.sqrt(dof)[:, None]
+    log_diagonal = step * pm.Flat(f"pivot{UNREPORTED}", **context.sizes("covariance", "pivot"))
+    below = None
+    if structure.n_pairs:
+        below = step * pm.Flat(f"below{UNREPORTED}", **context.sizes("covariance", "pair"))
+    whitener = algebra.product(algebra.transpose(algebra.lower(pt.exp(log_diagonal), below)), rough)
+    log_det = algebra.log_det(rough) + data.replicates * log_diagonal.sum(axis=-1)
+
+    # A spherical covariance holds its one variance once for each feature.
+    log_det_scale = algebra.log_det(algebra.times(scale, 1 / prior_dof))
+    wishart = (prior_dof * (log_det + log_det_scale / 2)).sum()
+    wishart -= (algebra.product(whitener, scale) * whitener).sum() / 2
+    half = prior_dof[:, None] / 2
+    constant = (half * pt.log(half) - pt.gammaln(half - data.pivot_steps / 2)).sum()
+    # The Jacobian cancels the Wishart's |cov|^((D + 1) / 2), all but for this.
+    jacobian = context.sized(float(structure.n_variances + structure.n_pairs)) * pt.log(step).sum()
+    jacobian -= (data.pivot_steps * log_diagonal).sum()
+    pm.Potential("covariance_prior", wishart / data.replicates + constant + jacobian)
+    return whitener, log_det
+
+
+def _means(context: Context, whitener: Tensor, log_det: Tensor) -> Tensor:
+    """Make each mean's whitened distance from its sample mean, (K, D)."""
+    prior = context.numbers(BartlettPrior)
+    score = pm.Flat(f"mean_score{UNREPORTED}", **context.sizes("label", "axis"))
+    offset = score / pt.sqrt(context.statistics.count[:, None])
+    if prior.prior_sd_mean is None:  # flat means have only their Jacobian
+        sharing = context.structure.n_classes / context.structure.n_covariances
+        pm.Potential("mean_prior", -context.sized(sharing) * log_det.sum())
+    else:
+        centre = (
+            0 if prior.prior_mean is None else context.algebra.apply(whitener, prior.prior_mean)
+        )
+        pm.Potential("mean_prior", -(((offset - centre) / prior.prior_sd_mean) ** 2).sum() / 2)
+    return offset
+
+
+_MEAN_WIDTH = 10.0  # in standard deviations of the class
+
+
+def lkj_prior(context: Context) -> Parameters:
+    """Make `LKJPrior`, from partial correlations, since `LKJCholeskyCov` takes no batch.
+
+    correlation[k] ~ LKJ(eta)
+    sd[k, d]       ~ LogNormal(log pooled_sd[d], sd_spread)
+    mu[k]          ~ Normal(sample_mean[k], 100 C[k]),   for a rough estimate C[k] of cov[k]
+    """
+    algebra = context.algebra
+    statistics = context.statistics
+    prior = context.numbers(LKJConstants)
+    ratio = pm.LogNormal("sd_ratio", 0, prior.sd_spread, **context.sizes("covariance", "pivot"))
+    root = algebra.lower(ratio * statistics.pooled_sd, None)
+    if context.structure.n_pairs:
+        sizes = context.sizes("covariance", "pair")
+        beta = pm.Beta("partial_correlation_share", prior.beta_shape, prior.beta_shape, **sizes)
+        partial = context.algebra.strictly_lower(2 * beta - 1)
+        unit_root = context.algebra.correlation_root(partial, pm.math.log(1 - partial**2))
+        root = algebra.diagonal(root)[:, :, None] * unit_root
+    offset = pm.Normal("mean_offset", 0, _MEAN_WIDTH, **context.sizes("label", "axis"))
+    mu = statistics.sample_mean + algebra.apply(statistics.to_user_units, offset)
+    return context.from_moments(mu, root)
+
+
+# --------------------------------------------------------------------------------------------------
+# The likelihood.
+
+
 def _of_statistics(context: Context, parameters: Parameters) -> Tensor:
     """Return the normal log likelihood up to a constant, from counts, means and scatters.
 
@@ -124,7 +223,7 @@ def _of_rows(context: Context, parameters: Parameters) -> Tensor:
     label = data.group_label
     group = data.row_group
     covariance = label if structure.n_covariances > 1 else pt.zeros_like(label)
-    whitener = algebra.product(parameters.whitener, data.row_basis)[covariance]
+    whitener = algebra.product(parameters.whitener, data.row_whitening)[covariance]
     offset = parameters.offset[label]
     log_det = parameters.log_det[covariance]
     size = context.sized(float(structure.n_features))
@@ -141,44 +240,3 @@ def _of_rows(context: Context, parameters: Parameters) -> Tensor:
     decay = (nu + (size[group] if structure.missing else size)) / 2 * pt.log1p(distance / nu)
     peak = log_det + t_constant(nu, size)
     return (data.group_count * peak).sum() - (data.row_weight * decay).sum()
-
-
-def _of_study(context: Context, parameters: Parameters) -> Tensor:
-    """Return the log likelihood of rows with covariates, subjects or bounds, up to a constant."""
-    algebra = context.algebra
-    data = context.numbers(StudyRows)
-    residual = _study_residuals(context, parameters)
-    scatter = algebra.scatters(data.row_share, residual)
-    log_det = parameters.log_det
-    total = 0
-    if context.icc is not None:  # what is left is the scatter within subjects
-        total, taken = mixed_model.integrate_effects(context, parameters, residual)
-        scatter = (scatter - taken) / context.shares_of_scale[0]
-        log_det = log_det - pt.log1p(-context.icc).sum() / 2
-    whitener = algebra.product(parameters.whitener, data.row_basis)
-    if (bounds := context.numbers(FirstBounds)).bound_row is not None:
-        total += mixed_model.integrate_first(algebra, bounds, whitener, residual)
-    squares = (algebra.product(whitener, scatter) * whitener).sum()
-    return total + (data.contrast_count * log_det).sum() - squares / 2
-
-
-def _study_residuals(context: Context, parameters: Parameters) -> Tensor:
-    """Return each row less its mean, (R, D), in pooled deviations and with every cell filled in."""
-    structure = context.structure
-    data = context.numbers(StudyRows)
-    sd = context.statistics.pooled_sd
-    mean = ((parameters.mu - context.statistics.sample_mean) / sd)[data.row_label]
-    mean *= data.carries_mean[:, None]
-    if structure.n_regressors:
-        mean += mixed_model.shift(
-            mixed_model.slopes(context) / sd, data.row_covariates, data.row_owner
-        )
-    residual = data.rows - mean
-    if structure.n_bounds:
-        cells = (data.row_sides, data.bound_places)
-        residual += mixed_model.excesses(f"excess{UNREPORTED}", *cells, **context.sizes("bound"))
-    if structure.n_gaps:
-        cells = (data.row_absent, data.gap_places)
-        residual *= 1 - data.row_absent
-        residual += mixed_model.gaps(f"gap{UNREPORTED}", *cells, **context.sizes("gap"))
-    return residual

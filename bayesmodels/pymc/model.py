@@ -6,166 +6,263 @@
     y[n]   ~ Categorical(weight)                 the label of row n
     x[n]   ~ Normal(mu[y[n]], cov[y[n]])         its features: the likelihood
 
-The default prior has means that are as good as flat, and `pymc/priors.py` has its dof and scale.
-Other priors replace some of the first three lines, and `mixed_model.py` adds terms to the last.
+The default prior has means that are as good as flat, and learns its dof and scale. Other priors
+replace some of the first three lines, and the mixed model adds terms to the mean in the last.
 `fast_model.py` is the same model, in a form that is quicker to sample.
+
 There are K classes, D features and G covariances: K, or 1 if shared. A "compact" covariance is
 (D, D) if it is full, and otherwise just its diagonal.
 
-Each categorical column is independent of the others, given the class:
-
-    share[k] ~ Dirichlet(concentration), within each column
-    level    ~ Categorical(share[y])
-
 References
 ----------
-Gelman and others (2013), "Bayesian Data Analysis", third edition, chapter 3.
+Gelman and others (2013), "Bayesian Data Analysis", third edition, chapters 3 and 15.
+Kass and Wasserman (1995), "A reference Bayesian test for nested hypotheses and its relationship to
+the Schwarz criterion", for the slopes' prior.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.data.imputation import MAX_NU, MIN_NU
-from bayesmodels.data.mixed_design import Study, shares_of_subject
 from bayesmodels.data.sufficient_stats import LevelCounts
-from bayesmodels.data.tables import LabelledRows
-from bayesmodels.pymc import mixed_model
-from bayesmodels.pymc.algebra import Tensor
-from bayesmodels.pymc.context import Context, Move, Parameters
+from bayesmodels.data.tables import Data
+from bayesmodels.errors import InputError, UnavailableError
+from bayesmodels.gaussian.default_prior import LEAST_SPREAD, WIDE_SPREAD
+from bayesmodels.gaussian.laplace import LEVEL_SD
+from bayesmodels.gaussian.likelihood import Likelihood
+from bayesmodels.gaussian.predictive_density import NormalInverseWishart
+from bayesmodels.mixed.design import SUBJECT, effect_levels, terms_of
+from bayesmodels.mixed.gibbs import SCALE_DOF
+from bayesmodels.numerics import Array
+from bayesmodels.pymc.algebra import Algebra, Tensor, algebra_for
+from bayesmodels.pymc.context import Context, shape_of
 from bayesmodels.pymc.distributions import (
     FlatMeans,
     InverseWishart,
     Jeffreys,
     NormalByClass,
     NormalMeans,
+    Scales,
+    Softplus,
     WideMeans,
+    sized,
 )
-from bayesmodels.pymc.specification import CategoricalColumns, Specification, places_of
+from bayesmodels.pymc.specification import CategoricalColumns, HierarchyConstants, Specification
 
 _AS_GOOD_AS_FLAT = 100.0  # standard deviations, so that the prior weighs a ten-thousandth of a row
 
 
 def observed_model(
-    specification: Specification, rows: LabelledRows, move: Move | None = None
+    specification: Specification, rows: Data, move: Callable[[Tensor], Tensor] | None = None
 ) -> pm.Model:
     """Build the model with its rows observed, after any warp. `move` may change their means."""
-    study = specification.likelihood.study_of(rows)
-    coords = specification.coords | {"obs": range(len(rows))}
-    if study.repeated:
-        coords["subject"] = range(len(study.sizes))
-    with pm.Model(coords=coords, model=None) as model:
-        context = Context(specification, plain=True)
-        weight = specification.declare_weights(context)
-        if context.structure.learned_weights:
-            y = study.subject_codes.astype(np.int64)
-            pm.Categorical("y", weight, observed=y, dims="subject" if study.repeated else "obs")
-        if context.structure.n_features:
-            features(context, study, move)
+    likelihood, y = specification.likelihood, rows.codes.astype(np.int64)
+    with prior_model(specification, rows) as model:
+        if likelihood.fixed_weights is None:
+            dims = "obs" if rows.subjects is None else "subject"
+            pm.Categorical("y", model["weight"], observed=y[np.sort(rows.first_rows)], dims=dims)
+        if likelihood.used.any():
+            mean = model["mu"][y]
+            if "slope" in model:
+                mean += (likelihood.centred(rows)[:, :, None] * model["slope"][y]).sum(axis=1)
+            if rows.subjects is not None:
+                mean += model["effect"][pd.factorize(rows.subjects)[0]]
+            for name, level in zip(
+                specification.term_names[likelihood.has_subjects :],
+                effect_levels(rows),
+                strict=True,
+            ):
+                mean += model[f"{name}_effect"][level]
+            if move is not None:
+                mean = moved(mean, move, rows.numeric.values.shape)
+            if rows.numeric.sides.any():
+                mean -= beyond_limits(rows.numeric, specification.whitening.pooled_sd)
+            NormalByClass(
+                "warped_x" if specification.warped else "x",
+                mean,
+                model.scale,
+                y,
+                nu=model["nu"] if likelihood.family.student_t else None,
+                near=specification.whitening.near,
+                observed=rows.numeric.values,
+            )
         if specification.categories:
             observe_categories(specification.categories, rows)
     return model
 
 
-def features(context: Context, study: Study, move: Move | None) -> Tensor:
-    """Observe the numeric features, with a term in their mean for each part of the study."""
-    y = study.codes.astype(np.int64)
-    parameters = class_parameters(context)
-    mean = parameters.mu[y]
-    cov = context.scale(parameters)
-    if context.structure.n_regressors:
-        slope = mixed_model.slopes(context)
-        mean += mixed_model.shift(slope, study.covariates, y % context.structure.n_covariances)
-    if study.repeated:
-        mean += mixed_model.effects(context, parameters, study)
-        cov *= context.shares_of_scale[0]
-    mean = context.moved(mean, move)
-    if study.sides.any():  # x holds the limits, and the values are beyond them
-        bounded = study.sides != 0
-        excess = mixed_model.excesses(
-            "excess", study.sides, places_of(bounded), size=int(bounded.sum())
-        )
-        mean -= excess * context.basis.pooled_sd
-    name = "warped_x" if context.specification.warped else "x"
-    return NormalByClass(
-        name, mean, cov, y, nu=context.nu, near=context.near, observed=study.values
-    )
+def prior_model(specification: Specification, rows: Data | None = None) -> pm.Model:
+    """Build the prior of all but the categories. Its `scale` is the errors' compact scale matrix.
 
-
-def class_weights(context: Context, concentration: float = 1.0) -> Tensor:
-    """Make the weights, (K,). A concentration of 0 gives the improper reference prior."""
-    if not context.structure.learned_weights:
-        return pm.Deterministic("weight", context.statistics.fixed_weight, dims="label")
-    weight = pm.Dirichlet(
-        "weight", context.sized(np.ones(context.structure.n_classes)), dims="label"
-    )
-    if concentration != 1:
-        pm.Potential("weight_prior", (concentration - 1) * pm.math.log(weight).sum())
-    return weight
-
-
-def class_parameters(context: Context) -> Parameters:
-    """Make the means and covariances under the user's prior, and any `nu` or `icc`."""
-    if context.structure.student_t:
-        position = pm.Uniform("nu_position", 0, 1)  # so that nu is uniform in logs
-        context.nu = pm.Deterministic("nu", MIN_NU * (MAX_NU / MIN_NU) ** position)
-    if context.structure.repeated:
-        context.icc = mixed_model.intraclass_correlations(context)
-    parameters = context.specification.declare(context)
-    context.report(parameters)
-    return parameters
-
-
-def conjugate_prior(
-    context: Context, centre: Tensor, kappa: Tensor | None, dof: Tensor, scale: Tensor | None
-) -> Parameters:
-    """Make the normal-inverse-Wishart, from `centre` (K, D), its `dof` (G,) and compact `scale`."""
-    cov = covariances(context, dof, scale)
-    mu = means(context, centre, cov, kappa, proper=scale is not None)
-    return context.from_moments(mu, context.algebra.root(cov))._replace(scale=cov)
-
-
-def covariances(context: Context, dof: Tensor, scale: Tensor | None) -> Tensor:
-    """Make one covariance for each class, or one for all. With no `scale` the prior is improper."""
-    name, dims = context.scale_variable()
-    if scale is None:
-        cov = Jeffreys(name, near=context.near, **dims)
-    elif context.structure.shape.correlated:
-        cov = InverseWishart(name, dof, scale, near=context.near, **dims)
-    else:
-        beta = context.basis.on_diagonal(scale) / 2
-        cov = pm.InverseGamma(name, alpha=dof[:, None] / 2, beta=beta, **dims)
-    return cov if context.structure.shape.correlated else context.algebra.lower(cov, None)
-
-
-def means(
-    context: Context, centre: Tensor, cov: Tensor, kappa: Tensor | None, *, proper: bool
-) -> Tensor:
-    """Make the class means, (K, D). With no `kappa` they are flat, or if `proper`, very wide."""
-    options = {"near": context.near, **context.sizes("label", "feature")}
-    if kappa is not None:
-        return NormalMeans("mu", centre, cov, kappa, **options)
-    if proper:
-        return WideMeans("mu", centre, _AS_GOOD_AS_FLAT * context.basis.pooled_sd, **options)
-    return FlatMeans("mu", **options)
-
-
-def prior_model(specification: Specification) -> pm.Model:
-    """Build the prior alone, of all but the categories."""
-    with pm.Model(coords=specification.coords, model=None) as model:
+    The model has an effect for each subject among any `rows`, and for their new levels too.
+    """
+    likelihood = specification.likelihood
+    coords = specification.coords | ({"obs": range(len(rows))} if rows else {})
+    with pm.Model(coords=coords, model=None) as model:
         context = Context(specification, plain=True)
-        specification.declare_weights(context)
-        if context.structure.n_features:
-            class_parameters(context)
-        if context.structure.n_regressors:
-            mixed_model.slopes(context)
+        specification.prior.declare_weights(context)
+        if likelihood.used.any():
+            parameters = context.class_parameters()
+            model.scale = context.scale(parameters)
+            if coords["covariate"]:
+                slopes(likelihood, flat=specification.prior.flat_slopes)
+            random_terms(specification, rows)
+            context.report(parameters, model.named_vars.get(f"{SUBJECT}_cov"))
     return model
 
 
+def conjugate_prior(specification: Specification) -> tuple[Tensor, Tensor]:
+    """Make the means (K, D) and the compact covariances (G, ...), under any closed-form prior."""
+    whitening = specification.whitening
+    prior, near = whitening.prior, whitening.near
+    algebra = algebra_for(prior.shape, prior.n_features)
+    dof, scale = prior.wishart_dof, prior.scale if prior.scale.any() else None
+    if specification.prior.learns_scales:
+        dof, scale = default_prior(
+            HierarchyConstants(whitening), algebra, lambda *dims: {"dims": dims}
+        )
+        scale *= algebra.outer(whitening.pooled_sd)
+    name, dims = specification.scale_variable
+    cov = covariances(name, dof, scale, near, dims)
+
+    options = {"near": near, **sized(("label", "feature"))}
+    if prior.kappa[0]:
+        return NormalMeans("mu", prior.means, cov, prior.kappa[0], **options), cov
+    if scale is None:
+        return FlatMeans("mu", **options), cov
+    return WideMeans("mu", prior.means, _AS_GOOD_AS_FLAT * whitening.pooled_sd, **options), cov
+
+
+def default_prior(
+    known: HierarchyConstants, algebra: Algebra, sizes: Callable[..., Any]
+) -> tuple[Tensor, Tensor]:
+    """Make the hyperparameters, and return the covariances' dof (G,) and scale (G, ...).
+
+    Each covariance is inverse-Wishart about the other classes', with a free scale for each feature.
+    The matrices are in pooled deviations. `gaussian/default_prior.py` solves this with no sampler.
+    """
+    pooling, strength, spread = known.pooling, known.strength, known.spread  # or else learned
+    if pooling is None:
+        borrowing = pm.Uniform("borrowing", 0, 1)
+        pooling = pt.expm1(borrowing * pt.log1p(known.other_rows)) / known.other_rows
+    if strength is None:
+        strength = pt.exp(
+            pm.Uniform("log_strength", known.least_log_strength, known.most_log_strength)
+        )
+    if spread is None:
+        spread = 1 / pm.Uniform("inverse_spread", 1 / WIDE_SPREAD, 1 / LEAST_SPREAD)
+    level = pm.Normal("mean_log_scale", 0, LEVEL_SD, **sizes("covariance"))
+    log_scale = pm.Normal("log_scale", level[:, None], spread, **sizes("covariance", "pivot"))
+    dof = known.order + known.replicates * (strength + pooling * known.other_rows)
+    scale = strength * known.target + algebra.times(known.other_scatter, pooling)
+    return pt.as_tensor(dof), scale * algebra.outer(pt.exp(log_scale)) + known.ridge
+
+
+def covariances(
+    name: str, dof: Tensor, scale: Tensor | None, near: NormalInverseWishart, dims: tuple[str, ...]
+) -> Tensor:
+    """Make compact covariances, (G, ...). With no `scale` their prior is improper."""
+    shape = near.shape
+    if scale is None:
+        cov = Jeffreys(name, near=near, **sized(dims))
+    elif shape.correlated:
+        cov = InverseWishart(name, dof, scale, near=near, **sized(dims))
+    else:
+        beta = scale[:, : 1 if shape.one_variance else None] / 2
+        cov = pm.InverseGamma(name, alpha=dof[:, None] / 2, beta=beta, **sized(dims))
+    return cov if shape.correlated else algebra_for(shape, near.n_features).lower(cov, None)
+
+
 # --------------------------------------------------------------------------------------------------
-# The categorical columns in PyMC.
+# The terms that the mixed model adds.
+
+
+def slopes(likelihood: Likelihood, *, flat: bool) -> Tensor:
+    """Make slope[k] ~ MatrixNormal(pooled least squares, Cov(z)^-1, Cov(x)), which is (K, P, D).
+
+    That is worth one row. A prior that was centred on zero would leave confounding in the means.
+    """
+    regression, shape = likelihood.require_regression(), likelihood.family.shape
+    size = regression.zx.shape
+    score = pm.Flat("slope_score", shape=size) if flat else pm.Normal("slope_score", shape=size)
+    whitened = regression.pooled_slope + algebra_for(shape, size[2]).apply(regression.spread, score)
+    slope = (regression.whitener.T[:, :, None] * whitened[:, None]).sum(axis=2)
+    by_class = slope[np.arange(len(likelihood.classes)) % size[0]]
+    return pm.Deterministic("slope", by_class, dims=("label", "covariate", "feature"))
+
+
+def random_terms(specification: Specification, rows: Data | None) -> None:
+    """Make each term's covariance, and an effect ~ Normal(0, cov) for each of its levels."""
+    likelihood, model = specification.likelihood, pm.modelcontext(None)
+    if len(likelihood.term_priors) < len(specification.term_names):
+        raise UnavailableError(
+            "This model was saved by release 0.3 or earlier, whose model of subjects was another. "
+            "Its draws and answers are whole, but to get a PyMC model, fit it again."
+        )
+    owners = [np.zeros(0, np.intp)] * likelihood.has_subjects
+    owners += [
+        np.zeros(len(likelihood.stats.columns.coded[at]), np.intp)
+        for at in likelihood.stats.columns.random_effects
+    ]
+    if rows is not None:
+        owners = [term.owner for term in terms_of(rows, likelihood.family.shared)]
+    for name, prior, owner in zip(
+        specification.term_names, likelihood.term_priors, owners, strict=True
+    ):
+        algebra = algebra_for(prior.shape, prior.n_features)
+        model.add_coords({f"{name}_covariance": range(len(prior.dof)), name: range(len(owner))})
+        dims = (f"{name}_covariance", "feature", "feature_bis")[: prior.scale.ndim]
+        scale = Scales(f"{name}_scale", SCALE_DOF, **sized(dims[:2]))
+        unscaled = covariances(f"{name}_unscaled", prior.wishart_dof, prior.scale, prior, dims)
+        pm.Deterministic(f"{name}_cov", unscaled * algebra.outer(scale), dims=dims)
+        if owner.size:
+            label = "effect" if name == SUBJECT else f"{name}_effect"
+            score = pm.Normal(f"{label}_score", dims=(name, "feature"))
+            effect = scale[owner] * algebra.apply(algebra.root(unscaled)[owner], score)
+            pm.Deterministic(label, effect, dims=(name, "feature"))
+
+
+def beyond_limits(features: Data, unit: Array) -> Tensor:
+    """Make how far each censored value is from its limit, and return that for all cells, (N, D).
+
+    It is flat, so the row's own normal is all the density that the value has. Integrating it out
+    leaves the chance of the value's interval, which is the Tobit likelihood.
+    """
+    found, widths = pt.zeros(features.values.shape), features.widths
+    if (cells := np.nonzero((features.sides != 0) & np.isinf(widths)))[0].size:
+        excess = pm.HalfFlat("excess", default_transform=Softplus(), size=len(cells[0]))
+        found = found[cells].set(unit[cells[1]] * excess)
+    if (cells := np.nonzero(np.isfinite(widths)))[0].size:
+        found = found[cells].set(widths[cells] * pm.Uniform("position", size=len(cells[0])))
+    return features.sides * found
+
+
+def moved(mean: Tensor, move: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Tensor:
+    """Apply a user's function to the rows' means, (N, D), and check what it returns."""
+    try:
+        found = move(pt.specify_shape(mean, shape))
+        if not isinstance(found, pt.TensorVariable) or shape_of(found) != shape:
+            raise ValueError("It returned something else.")
+    except ValueError as error:  # as from shapes that do not broadcast
+        raise InputError(
+            f"mean= must return a tensor of shape {shape}: rows by features. Give a value for "
+            f"each row as a column, such as age[:, None]. {str(error).splitlines()[0]}"
+        ) from error
+    return found
+
+
+# --------------------------------------------------------------------------------------------------
+# Categorical columns, each independent of the others given the class:
+#
+#     share[k] ~ Dirichlet(concentration), within each column
+#     level    ~ Categorical(share[y])
 
 
 def log_likelihood_of_categories(categories: CategoricalColumns) -> Tensor:
@@ -173,17 +270,16 @@ def log_likelihood_of_categories(categories: CategoricalColumns) -> Tensor:
     return (categories.counts * pt.log(pt.concatenate(_shares(categories), axis=1))).sum()
 
 
-def observe_categories(categories: CategoricalColumns, rows: LabelledRows) -> None:
+def observe_categories(categories: CategoricalColumns, rows: Data) -> None:
     """Make the shares, and observe each value's position among its levels, unless it is missing.
 
     A subject counts once, however many rows it has, which only a potential can say.
     """
     if rows.subjects is not None:
-        weighted = replace(rows, weights=shares_of_subject(rows))
-        counts = LevelCounts.of(weighted, categories.columns, len(categories.counts)).counts
+        counts = LevelCounts.of(rows.by_subject()).counts
         pm.Potential("levels", log_likelihood_of_categories(replace(categories, counts=counts)))
         return
-    values = rows.values[:, categories.columns.categorical].T
+    values = rows.values[:, rows.columns.categorical].T
     for suffix, share, column in zip(categories.suffixes, _shares(categories), values, strict=True):
         if f"share_{suffix}" in pm.modelcontext(None).named_vars:
             present = ~np.isnan(column)

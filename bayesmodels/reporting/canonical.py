@@ -18,14 +18,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import fdtrc
 
 from bayesmodels import _compat
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.errors import DataWarning, UnavailableError, warn
+from bayesmodels.gaussian.base import ParameterDraws
 from bayesmodels.gaussian.covariance_shapes import SHAPES
-from bayesmodels.gaussian.draws import ParameterDraws
-from bayesmodels.gaussian.mle import why_no_mle
+from bayesmodels.gaussian.mle_and_bias_correction import why_no_mle
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.numerics.arrays import Array, Variables
-from bayesmodels.numerics.matrices import DENSE
+from bayesmodels.numerics import DENSE, Array, Variables
 from bayesmodels.reporting.distances import squared_distances
 
 _DIMS = {
@@ -125,11 +124,10 @@ class Projection(NamedTuple):
         structure, share = found["structure"][0, :, :2], found["share"][0, :2]
         return cls(centre, directions, means, covariances, structure, share, names)
 
-    def scores(self, fit: GaussianFit, rows: LabelledRows) -> Array:
-        """Return (N, c), adjusted for any covariates. A row with a gap or a bound has NaN."""
-        study = fit.study_of(rows)
-        values = study.exact().values - fit.shifts(study)[study.codes, np.arange(len(rows))]
-        return (values - self.centre) @ self.directions
+    def scores(self, fit: GaussianFit, rows: Data) -> Array:
+        """Return (N, c), adjusted for slopes and effects. A missing or censored value gives NaN."""
+        shifts = fit.shifts(rows)[rows.codes, np.arange(len(rows))]
+        return (fit.on_model_scale(rows).numeric.exact - shifts - self.centre) @ self.directions
 
 
 def canonical(fit: GaussianFit, prob: float) -> xr.Dataset:
@@ -141,7 +139,7 @@ def canonical(fit: GaussianFit, prob: float) -> xr.Dataset:
     tests = _tests(estimates, len(fit.classes) - 1, dof)
     found = {name: (_DIMS[name], x * (np.nan if why_not else 1)) for name, x in estimates.items()}
     found |= tests | _posterior(fit, reference, prob)
-    if why_not and fit.training:
+    if why_not and fit.likelihood:
         warn(f"The classical values and tests are blank, since {why_not}", DataWarning)
     coords = {"variate": 1 + np.arange(reference.eigenvalue.shape[1]), "feature": fit.features}
     result = xr.Dataset(found, coords)
@@ -160,10 +158,10 @@ def reference_variates(fit: GaussianFit) -> Variates:
         )
     if _why_no_estimate(fit):
         return _variates(fit, _own_parameters(fit)).oriented()
-    training = fit.require_training()
-    if not training.has_classical_theory:
-        return _variates(fit, ParameterDraws.of(training.estimates["mle"].densities)).oriented()
-    statistics = training.likelihood.statistics  # the pooled covariance needs fewer rows than each
+    likelihood = fit.require_likelihood()
+    if not likelihood.has_classical_theory:
+        return _variates(fit, ParameterDraws.of(fit.estimates["mle"].densities)).oriented()
+    statistics = likelihood.statistics  # the pooled covariance needs fewer rows than each
     within = fit.densities.matrices.dense(statistics.scatter.sum(axis=0)) / statistics.count.sum()
     return Variates.of(statistics.mean[None], within[None], _design(fit)).oriented()
 
@@ -171,7 +169,7 @@ def reference_variates(fit: GaussianFit) -> Variates:
 def _own_parameters(fit: GaussianFit) -> ParameterDraws:
     """Return the estimate or the posterior mean, or the draws' mean where the tails allow none."""
     has_mean = not np.isnan(fit.densities.covariances).any()
-    return ParameterDraws.of(fit.densities if has_mean else fit.draw().parameters)
+    return ParameterDraws.of(fit.densities if has_mean else fit.draw().densities)
 
 
 def _variates(fit: GaussianFit, parameters: ParameterDraws) -> Variates:
@@ -183,7 +181,7 @@ def _variates(fit: GaussianFit, parameters: ParameterDraws) -> Variates:
 
 def _counts(fit: GaussianFit) -> Array:
     """Return the training rows or subjects of each class, or else its weight, (K,)."""
-    counts = fit.weights.mean if fit.training is None else fit.training.counts
+    counts = fit.weights.mean if fit.likelihood is None else fit.likelihood.counts
     if not counts.all():
         raise UnavailableError("Canonical variates need every class to have rows or some weight.")
     return counts
@@ -196,7 +194,7 @@ def _design(fit: GaussianFit) -> Array:
     """
     counts = _counts(fit)
     covariance = np.diag(1 / counts)
-    regression = fit.training and fit.training.likelihood.regression
+    regression = fit.likelihood and fit.likelihood.regression
     if regression and not regression.why_no_slopes(fit.classes, SHAPES["diagonal"]):
         # With subjects, a class's mean is worth those and not its rows.
         covariance = regression.covariance_of_means * DENSE.outer(
@@ -207,23 +205,22 @@ def _design(fit: GaussianFit) -> Array:
 
 
 def _why_no_estimate(fit: GaussianFit) -> str | None:
-    if (training := fit.training) is None:
+    if (likelihood := fit.likelihood) is None:
         return "there are no training rows."
-    likelihood = training.likelihood
-    if training.has_classical_theory:
+    if likelihood.has_classical_theory:
         described = (fit.family.shape, fit.classes, fit.features)
         return why_no_mle(likelihood.statistics, *described, shared=True)
-    if training.whole_mle:
+    if fit.whole_mle:
         return None
     return likelihood.why_no_maximum() or "this fit has no maximum-likelihood estimate."
 
 
 def _residual_dof(fit: GaussianFit) -> float:
     """Return the dof of E, if it is a Wishart: if the rows are complete, normal and independent."""
-    training = fit.require_training()
-    if training.has_least_squares and (regression := training.likelihood.regression):
+    likelihood = fit.require_likelihood()
+    if likelihood.has_least_squares and (regression := likelihood.regression):
         return (regression.dof - len(regression.centre)).sum()
-    return (_counts(fit) - 1).sum() if training.has_classical_theory else np.nan
+    return (_counts(fit) - 1).sum() if likelihood.has_classical_theory else np.nan
 
 
 def _tests(estimates: dict[str, Array], contrasts: int, dof: float) -> Variables:
@@ -251,7 +248,7 @@ def _posterior(fit: GaussianFit, reference: Variates, prob: float) -> Variables:
     has_draws = fit.densities.traits.has_draws
     parameters = None
     if has_draws and fit.densities.unit_marginal(fit.n_draws) is None:
-        parameters = fit.draw().parameters
+        parameters = fit.draw().densities
     variates = _variates(fit, parameters or _own_parameters(fit))
     matched, cosines = variates.matched_to(reference)
     # The strengths are defined by their rank, and the directions by their match.

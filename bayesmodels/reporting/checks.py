@@ -6,22 +6,27 @@ reports its worst place, with a p-value that allows for all the places that it l
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import chdtrc, fdtr, fdtrc, rel_entr, stdtr
 
-from bayesmodels.data.folds import copies_to_leave_out, distinct_rows
-from bayesmodels.data.labels import positions
-from bayesmodels.data.sufficient_stats import class_statistics
-from bayesmodels.data.tables import Columns, LabelledRows, Table, TrainingSet
-from bayesmodels.distributions.fitted import FittedModel
-from bayesmodels.errors import FitError, listing, progress, silenced
+from bayesmodels.data.folds import Folds, distinct_rows
+from bayesmodels.data.screening import pile_at_an_end
+from bayesmodels.data.tables import Data
+from bayesmodels.decision.results import labelled
+from bayesmodels.distributions.class_posterior import ClassPosterior
+from bayesmodels.distributions.fit import Fit
+from bayesmodels.errors import CalibrationWarning, FitError, listing, silenced, warn
+from bayesmodels.gaussian.base import Gaussians
+from bayesmodels.gaussian.leave_one_out import DistanceCalibration
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.numerics.arrays import EPSILON, LOG_NOTHING, Array, log_sum_exp, seeded
-from bayesmodels.numerics.truncated_normal import draw_above
+from bayesmodels.mixed.design import added_fit, effect_levels, indicator
+from bayesmodels.numerics import EPSILON, LOG_NOTHING, Array, draw_between, log_sum_exp, seeded
 
 LEVEL = 0.01
 _FEWEST_VALUES = 8  # for the shape of a sample
@@ -31,6 +36,8 @@ _MOST_CATEGORICAL = 100
 _ROWS_PER_CELL = 5
 # Where each fault starts to matter.
 _MOST_TIED = 0.5
+_PILED = 0.05
+_OWN_SLOPES = 0.01  # of the residual variance
 _SKEWED = 0.75  # as for a log-normal whose middle 95% span a factor of 2.5
 _FAR_OUT = 3.0  # standard deviations
 _FLAT = -1.3  # excess kurtosis: flatter than a uniform
@@ -46,10 +53,11 @@ _ADVICE = {
     "spread": "Give each class its own variances, under the default prior.",
     "association": "These categories repeat each other's evidence. Merge them, or drop one.",
     "subjects": "A group's rows are alike, so the stated doubt is too small. Pass groups= to fit.",
+    "slopes": "The classes change differently with the covariates. Use shared_slopes=False.",
     "correlation": "Use covariance='full', or the same evidence is counted twice.",
 }
 
-Refit: TypeAlias = Callable[[TrainingSet], FittedModel]
+Refit: TypeAlias = Callable[[Data], Fit]
 
 _FOLDS = 10
 _NOTABLE_RATIO = 1.25
@@ -84,27 +92,109 @@ def table_of(findings: list[Finding]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="check"), columns)
 
 
-def as_single_rows(fit: GaussianFit, rows: LabelledRows) -> tuple[LabelledRows, Array]:
-    """Return the numeric rows as the class's Gaussian should fit them, and one of each subject.
+def model_findings(fit: GaussianFit, rows: Data) -> Iterator[Finding]:
+    """Check all but the calibration. Most tests need independent rows: one of each subject."""
+    adjusted = adjusted_rows(fit, rows)
+    order = seeded(fit.seed, "single rows").permutation(len(rows))
+    single = (
+        np.sort(order[rows.take(order).first_rows])
+        if rows.subjects is not None
+        else np.arange(len(rows))
+    )
+    yield from _gaussian_findings(fit, adjusted, single)
+    yield from _piles(rows.take(single).with_columns(fit.used))
+    yield from _category_findings(rows.take(single))
+    if rows.subjects is not None and not fit.has_subjects:
+        yield from _subject_findings(adjusted)
+    if fit.family.shared_slopes and fit.columns.regressors:
+        yield from _slope_findings(fit, adjusted, rows.regressors)
 
-    They are adjusted for the covariates, and each bound is drawn from that Gaussian's tail.
+
+def adjusted_rows(fit: GaussianFit, rows: Data) -> Data:
+    """Return the numeric features as the classes' Gaussians should fit them: mean plus residual.
+
+    Slopes and random effects are taken out. Whatever is latent is drawn, since a censored value at
+    its limit, or an effect at its estimate, would distort the spread.
     """
-    study = fit.study_of(rows)
     rng = seeded(fit.seed, "checks")
-    values = study.values - fit.shifts(study)[study.codes, np.arange(len(rows))]
-    if study.sides.any():
-        mean = fit.densities.means[study.codes]
-        sd = np.sqrt(fit.densities.variances[study.codes % len(fit.densities.variances)])
-        beyond = draw_above(np.nan_to_num(study.sides * (values - mean) / sd), rng)
-        values = np.where(study.sides == 0, values, mean + study.sides * sd * beyond)
-    order = rng.permutation(len(rows))
-    chosen = order[np.unique(study.subjects[order], return_index=True)[1]]
-    return LabelledRows(values, rows.codes, subjects=rows.subjects), np.sort(chosen)
+    features = fit.on_model_scale(rows).numeric
+    mean = fit.densities.means[rows.codes]
+    variance = fit.densities.variances[rows.codes % len(fit.densities.variances)]
+    residual = features.values - fit.shifts(rows)[rows.codes, np.arange(len(rows))] - mean
+    for at, level in enumerate(effect_levels(rows)):
+        residual -= _effect_errors(fit, at, level, residual, variance, rng)
+    if features.sides.any():
+        sides, sd = features.sides, np.sqrt(variance)
+        low = np.nan_to_num(sides * residual / sd)
+        residual = np.where(
+            sides, sides * sd * draw_between(low, low + features.widths / sd, rng), residual
+        )
+    return replace(features, values=mean + residual, ends=None)
 
 
-def subject_findings(rows: LabelledRows, features: Array) -> Iterator[Finding]:
+def _effect_errors(
+    fit: GaussianFit,
+    at: int,
+    level: Array,
+    residual: Array,
+    variance: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw how far each row's effect is from its estimate, (N, D). A new level's rows tell that."""
+    effects, diagonal = fit.mean_effects, fit.densities.matrices.diagonal
+    precision = ~np.isnan(residual) / variance
+    by_level = indicator(level, max(level.max() + 1, len(effects.errors[at]))).T
+    prior = diagonal(effects.covariances[at])
+    spread = prior / (1 + prior * (by_level @ precision))
+    centre = spread * (by_level @ np.nan_to_num(residual * precision))
+    known = slice(len(effects.errors[at]))
+    centre[known], spread[known] = 0, diagonal(effects.errors[at])
+    return (centre + np.sqrt(spread) * rng.standard_normal(spread.shape))[level]
+
+
+def _slope_findings(fit: GaussianFit, rows: Data, z: Array) -> Iterator[Finding]:
+    """Test whether each class needs slopes of its own, by generalised least squares.
+
+    Taking a share of its mean from each of a subject's rows makes them independent.
+    """
+    classes = np.eye(len(rows.classes))[rows.codes]
+    z = z - z.mean(axis=0)
+    design = np.hstack([classes, z, (classes[:, :, None] * z[:, None]).reshape(len(z), -1)])
+    variables = fit.posterior.variables()
+    icc = variables["icc"][1].mean(axis=0) if fit.has_subjects else np.zeros(len(rows.columns))
+    for name, column, own in zip(rows.columns.names, rows.values.T, icc, strict=True):
+        present = ~np.isnan(column)
+        table = pd.DataFrame(np.column_stack([column, design])[present])
+        by_subject = table.groupby(rows.subject_numbers[present])
+        share = 1 - np.sqrt((1 - own) / (1 - own + own * by_subject[0].transform("size")))
+        table = (table - by_subject.transform("mean").mul(share, axis=0)).to_numpy()
+        if len(table) > design.shape[1]:
+            common = table[:, 1 : 1 + classes.shape[1] + z.shape[1]]
+            (explained,), (p_value,) = added_fit(table[:, :1], common, table[:, 1:])
+            yield Finding(
+                "slopes",
+                listing([name]),
+                explained,
+                np.nan_to_num(p_value, nan=1),
+                explained > _OWN_SLOPES,
+            )
+
+
+def _piles(rows: Data) -> Iterator[Finding]:
+    """Report any pile of exact values at the end of a column."""
+    for name, column in zip(rows.columns.names, rows.exact.T, strict=True):
+        limit, mark, share, p_value = pile_at_an_end(column[~np.isnan(column)])
+        if p_value < LEVEL:
+            advice = (
+                f"Many values are just {limit:g}. If that is a detection limit, write them as "
+                f"'{mark}{limit:g}', and list the column in censored=."
+            )
+            yield Finding("ties", listing([name]), share, p_value, share > _PILED, advice)
+
+
+def _subject_findings(rows: Data) -> Iterator[Finding]:
     """Check that a group's rows are independent in each feature, by an analysis of variance."""
-    for name, column in zip(features, rows.values.T, strict=True):
+    for name, column in zip(rows.columns.names, rows.values.T, strict=True):
         frame = pd.DataFrame({"x": column, "k": rows.codes, "j": rows.subjects}).dropna()
         by_class, by_subject = (frame.groupby(keys)["x"] for keys in ("k", ["k", "j"]))
         between = ((by_subject.transform("mean") - by_class.transform("mean")) ** 2).sum()
@@ -112,13 +202,13 @@ def subject_findings(rows: LabelledRows, features: Array) -> Iterator[Finding]:
         dof = by_subject.ngroups - by_class.ngroups, len(frame) - by_subject.ngroups
         if min(dof) > 0 and between > 0:
             ratio = (between / dof[0]) / max(within / dof[1], EPSILON * between)
-            size = len(frame) / by_subject.ngroups
-            icc = (ratio - 1) / (ratio + size - 1)
+            size = (by_subject.size() ** 2).sum() / len(frame)  # of the average row's subject
+            icc = (ratio - 1) / (ratio + (len(frame) - size) / (by_subject.ngroups - 1) - 1)
             matters = 1 + (size - 1) * icc > _DESIGN_EFFECT
             yield Finding("subjects", listing([name]), icc, fdtrc(*dof, ratio), matters)
 
 
-def gaussian_findings(fit: GaussianFit, every: LabelledRows, single: Array) -> Iterator[Finding]:
+def _gaussian_findings(fit: GaussianFit, every: Data, single: Array) -> Iterator[Finding]:
     """Check each class in each feature of rows (N, D), and any correlation that is left out.
 
     The tests need independent rows, so they take the `single` ones. Outliers are sought in all.
@@ -142,7 +232,9 @@ def gaussian_findings(fit: GaussianFit, every: LabelledRows, single: Array) -> I
             columns = columns[tied <= _MOST_TIED]  # every other check would only repeat that one
             values = ordered[:count, columns]
             if len(columns) and not heavy_tails:
-                yield from _outliers(members.with_columns(columns), where[columns])
+                yield from _outliers(
+                    members.with_values(members.values[:, columns]), where[columns]
+                )
             if len(columns):
                 yield from _shape(values, where[columns], heavy_tails=heavy_tails)
             if not heavy_tails and np.isfinite(variances[k]).all():
@@ -151,10 +243,11 @@ def gaussian_findings(fit: GaussianFit, every: LabelledRows, single: Array) -> I
         yield _correlation(rows, fit.features)
 
 
-def category_findings(rows: LabelledRows, columns: Columns) -> Iterator[Finding]:
+def _category_findings(rows: Data) -> Iterator[Finding]:
     """Check that each pair of categorical columns is independent within classes, by chi-squared."""
+    columns = rows.columns
     for pair in combinations(columns.with_levels[:_MOST_CATEGORICAL], 2):
-        some = rows.with_columns(list(pair)).complete()
+        some = rows.with_values(rows.values[:, pair]).complete()
         table = np.zeros((rows.codes.max() + 1, *(len(columns.levels[at]) for at in pair)))
         np.add.at(table, (some.codes, *some.values.astype(np.intp).T), 1)
         first, second = (table.sum(axis=axis, keepdims=True) for axis in (2, 1))
@@ -174,9 +267,9 @@ def category_findings(rows: LabelledRows, columns: Columns) -> Iterator[Finding]
 
 def _model_dof(fit: GaussianFit) -> Array:
     """Return the degrees of freedom behind each class's variances, (K,)."""
-    if fit.training is None:
+    if fit.likelihood is None:
         return np.full(len(fit.classes), 1e9)  # as good as known
-    return np.maximum(fit.training.likelihood.statistics.count - 1, 1)
+    return np.maximum(fit.likelihood.statistics.count - 1, 1)
 
 
 def _each(check: str, *columns: Array) -> Iterator[Finding]:
@@ -192,7 +285,7 @@ def _tied_share(ordered: Array) -> Array:
     return (position - run_start + 1).max(axis=0) / len(ordered)
 
 
-def _outliers(rows: LabelledRows, where: Array) -> Iterator[Finding]:
+def _outliers(rows: Data, where: Array) -> Iterator[Finding]:
     """Apply Grubbs's test. Subjects of m rows give it the dof of (sum m)^2 / sum m^2 rows."""
     present = np.isfinite(rows.values)
     count = independent = present.sum(axis=0)
@@ -230,7 +323,7 @@ def _spread(values: Array, where: Array, variances: Array, dof: float) -> Iterat
     return _each("spread", where, ratio, 2 * tail, np.maximum(ratio, 1 / ratio) > _SPREAD_RATIO)
 
 
-def _correlation(rows: LabelledRows, features: Array) -> Finding:
+def _correlation(rows: Data, features: Array) -> Finding:
     """Return the clearest correlation within classes, with the t test."""
     frame = pd.DataFrame(rows.values[:, :_MOST_CORRELATED])
     by_class = frame.groupby(rows.codes)
@@ -252,95 +345,135 @@ def _correlation(rows: LabelledRows, features: Array) -> Finding:
 # Whether class probabilities come true, on rows that the model has not seen.
 
 
-def calibration(
-    model: FittedModel, rows: TrainingSet, refit: Refit | None, show: bool | str
-) -> Finding:
+def calibration(model: Fit, rows: Data, refit: Refit | None, show: bool | str) -> Finding:
     """Return the errors made over the errors expected, with a test of the log loss.
 
     Rows that the model was trained on come with a way to `refit` it, and are cross-validated.
     """
     where = "these rows, taken as new" if refit is None else f"{_FOLDS}-fold cross-validation"
+    counts = np.ones(len(rows))
     try:
-        logs = _log_probabilities(model, rows) if refit is None else _held_out(rows, refit, show)
+        if refit is None:
+            logs = _log_probabilities(model, rows)
+        else:
+            folds = _folds(rows)
+            rows, counts = folds.rows, folds.rows.frequencies / folds.copies
+            logs = _held_out(folds, refit, show)
     except FitError as error:
         return Finding("calibration", where, np.nan, 0, True, f"A refit failed. {error}")
-    scored = np.isfinite(logs).all(axis=1)
-    if (subjects := rows.rows.subjects) is not None:  # which are independent, unlike their rows
-        scored &= ~pd.Series(subjects).duplicated().to_numpy()
-    logs = logs[scored]
-    codes = rows.rows.codes[scored]
-    expected = -np.expm1(logs.max(axis=1)).sum()
-    ratio = (logs.argmax(axis=1) != codes).sum() / max(expected, EPSILON)
-    log_loss = -logs[np.arange(len(logs)), codes].sum()
+    # Subjects are independent, unlike their rows.
+    scored = rows.first_rows[np.isfinite(logs[rows.first_rows]).all(axis=1)]
+    logs, codes, counts = logs[scored], rows.codes[scored], counts[scored]
+    expected = -np.expm1(logs.max(axis=1)) @ counts
+    ratio = (logs.argmax(axis=1) != codes) @ counts / max(expected, EPSILON)
+    log_loss = -float(logs[np.arange(len(logs)), codes] @ counts)
     advice = "The probabilities are too sure. Mend any fault above, or raise the temperature."
     if ratio < 1:
         advice = "The probabilities are more timid than need be. Lower any temperature."
     matters = not 1 / _NOTABLE_RATIO <= ratio <= _NOTABLE_RATIO
-    return Finding("calibration", where, ratio, 2 * _tail(logs, log_loss), matters, advice)
+    return Finding("calibration", where, ratio, 2 * _tail(logs, counts, log_loss), matters, advice)
 
 
-def _tail(logs: Array, realised: float) -> float:
+def _tail(logs: Array, counts: Array, realised: float) -> float:
     """Bound the chance of a total log loss so far out, if the probabilities (n, K) are true.
 
     Chernoff's bound is the least over t of exp(-t realised) times the product over cases of
     sum_k p_k^(1 - t). A normal approximation would take one rare error for proof.
     """
     tilts = np.concatenate([_TILTS, -10 * _TILTS])
-    bounds = [log_sum_exp((1 - t) * logs, axis=1).sum() - t * realised for t in tilts]
+    bounds = [log_sum_exp((1 - t) * logs, axis=1) @ counts - t * realised for t in tilts]
     return float(np.exp(min(*bounds, 0)))
 
 
-def _held_out(training: TrainingSet, refit: Refit, show: bool | str) -> Array:
-    """Return log probabilities (N, K) from stratified folds. A class's only row gets NaN."""
-    rows = training.rows
-    folds = _folds(rows)
-    logs = np.full((len(rows), len(training.classes)), np.nan)
-    numbers = np.unique(folds[folds >= 0])
-    for fold in progress(numbers, "Refitting", len(numbers), show):
-        held = replace(training, rows=rows.take(folds == fold))
+def _held_out(folds: Folds, refit: Refit, show: bool | str) -> Array:
+    """Return log probabilities (N, K), each from a fit without its fold, or NaN if in none."""
+    rows = folds.rows
+
+    def predict(left: Array, held: Array) -> Array:
         with silenced():
-            model = refit(replace(training, rows=rows.take(folds != fold)))
-            logs[folds == fold] = _log_probabilities(model, held)
-    return logs
+            model = refit(rows.take(~held) if rows.is_mixed else rows.reweighted(left))
+            return _log_probabilities(model, rows.take(held)).T
+
+    return folds.predict(predict, len(rows.classes), show=show).T
 
 
-def _folds(rows: LabelledRows) -> Array:
-    """Deal the rows to folds whatever their order, with -1 for a class's only case.
-
-    A subject's rows share a fold, and so do copies of a record, unless the values are so coarse
-    that ties arise by chance.
-    """
-    if rows.subjects is not None:
-        first = np.unique(rows.subjects, return_index=True)[1]
-        return _dealt(
-            np.argsort(np.argsort(rows.codes[first], kind="stable"))[rows.subjects], rows.codes
-        )
-    values = np.nan_to_num(rows.values)
-    if rows.sides is not None:  # rows that are tied at a limit are no copies
-        values = np.column_stack([values, rows.sides.any(axis=1) * np.arange(1, 1 + len(rows))])
-    rows = LabelledRows(values, rows.codes, rows.weights)
-    distinct = distinct_rows(rows)
-    statistics = class_statistics(distinct, rows.codes.max() + 1, correlated=False)
-    variances = statistics.squares / np.maximum(statistics.count, 1)[:, None]
-    coarse = copies_to_leave_out(distinct, statistics.count, variances) < distinct.frequencies
-    case = np.unique(np.column_stack([rows.codes, rows.values]), axis=0, return_inverse=True)[1]
-    if coarse.any():
-        case = np.argsort(np.argsort(case, kind="stable"))
-    return _dealt(case, rows.codes)
+def _folds(rows: Data) -> Folds:
+    return Folds.of(rows if rows.is_mixed else distinct_rows(rows), n_folds=_FOLDS, most=len(rows))
 
 
-def _dealt(case: Array, codes: Array) -> Array:
-    has_others = pd.Series(case).groupby(codes).transform("nunique").to_numpy() > 1
-    return np.where(has_others, case % _FOLDS, -1)
-
-
-def _log_probabilities(model: FittedModel, cases: TrainingSet) -> Array:
+def _log_probabilities(model: Fit, rows: Data) -> Array:
     """Return each row's log probabilities, which are its subject's if the model has subjects."""
-    rows = cases.rows
-    table = Table(rows.values, cases.columns, pd.RangeIndex(len(rows)), True, sides=rows.sides)
-    case = np.arange(len(rows))
-    if model.has_subjects and rows.subjects is not None:
-        case = np.unique(rows.subjects, return_inverse=True)[1]
-        table = replace(table, subjects=case)
-    logs = model.theorem(table).log_probabilities()[case]
-    return np.maximum(logs, LOG_NOTHING)[:, positions(cases.classes, model.classes)]
+    cases = rows if model.has_subjects else replace(rows, subjects=None)
+    return np.maximum(
+        model.class_posterior(cases).log_probabilities()[cases.subject_numbers], LOG_NOTHING
+    )
+
+
+# --------------------------------------------------------------------------------------------------
+# How ordinary a case is for the class that suits it best.
+
+
+FLAGGED = 0.01
+
+
+def typicality(
+    fit: GaussianFit, table: Data, calibration: DistanceCalibration | None
+) -> xr.DataArray:
+    """Return the largest chance over classes that a member is as unusual, (N,).
+
+    With categories it is the least of the chances of the numeric part and of each category, each
+    over its share of the features. That is Bonferroni's bound, which holds however they depend.
+    """
+    numeric = fit.on_model_scale(table).numeric.exact  # a censored value has no distance
+    fit.warn_of_blank_cases(table)
+    tails = np.ones((len(table), 1))
+    if fit.columns.covariates:
+        adjusted = enumerate(_at_known_levels(fit, table, numeric))
+        tails = np.column_stack([_numeric_tails(fit, x, calibration)[:, k] for k, x in adjusted])
+    elif fit.used.any():
+        tails = _numeric_tails(fit, numeric, calibration)
+    if fit.categories is not None:
+        codes = table.values[:, fit.columns.with_levels]
+        n_numeric = np.isfinite(numeric).sum(axis=1, keepdims=True)
+        n_levels = (np.isfinite(codes) & (fit.categories.sizes > 1)).sum(axis=1, keepdims=True)
+        n_features = np.maximum(n_numeric + n_levels, 1)
+        rarest = n_features * fit.categories.least_tail(codes).T
+        tails = np.minimum(tails * n_features / np.maximum(n_numeric, 1), np.minimum(rarest, 1))
+    return labelled({"typicality": tails.max(axis=1)}, table.index)["typicality"]
+
+
+def _at_known_levels(fit: GaussianFit, table: Data, numeric: Array) -> Array:
+    """Adjust the rows for each class, (K, N, D), and shrink them by what new levels would add."""
+    means, variances = fit.densities.means[:, None], fit.densities.variances[:, None]
+    effects, added = fit.mean_effects, np.zeros(numeric.shape)
+    diagonal = fit.densities.matrices.diagonal
+    for level, errors, new in zip(
+        effect_levels(table), effects.errors, effects.covariances, strict=True
+    ):
+        added += diagonal(np.concatenate([errors, new]))[np.minimum(level, len(errors))]
+    return means + (numeric - fit.shifts(table) - means) / np.sqrt(
+        1 + np.nan_to_num(added / variances)
+    )
+
+
+def _numeric_tails(
+    fit: GaussianFit, values: Array, calibration: DistanceCalibration | None
+) -> Array:
+    """Return the chance that a member of each class is farther out, (N, K)."""
+    posterior = ClassPosterior(fit.weights, fit.densities.paired_with(fit.weights), values)
+    if calibration is not None:
+        posterior = replace(posterior, densities=calibration.posterior)
+        return posterior.tabulate(lambda marginal: partial(calibration.tail, marginal), 1.0)
+    if not fit.has_exact_tails:
+        warn(
+            "This model has no training rows to calibrate typicality on, or too few complete ones, "
+            "so its formula is used, which can flag many more members than it states. Fit it to "
+            "at least 4 complete rows that can be held out.",
+            CalibrationWarning,
+        )
+
+    def by_formula(densities: Gaussians) -> Callable[[Array], Array]:
+        tail = densities.tail(fit.seed)
+        return lambda cases: tail(densities.distances(cases))
+
+    return posterior.tabulate(by_formula, 1.0)

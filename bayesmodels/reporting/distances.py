@@ -28,10 +28,10 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesmodels.data.sufficient_stats import ClassStatistics
+from bayesmodels.gaussian.base import ParameterDraws
 from bayesmodels.gaussian.default_prior import MOST_FEATURES
-from bayesmodels.gaussian.draws import ParameterDraws
-from bayesmodels.inference.gaussian_fit import GaussianFit, Training
-from bayesmodels.numerics.arrays import EPSILON, Array, seeded, softmax
+from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.numerics import EPSILON, Array, seeded, softmax
 
 _NODES = 64
 _PAST_DOUBT = 1e9  # a noncentrality whose noise is too small to show, and whose log gammas round
@@ -60,10 +60,9 @@ def squared_distances(
     array of shape (S, min(Q, D)), with the longest first.
     """
     rng = seeded(fit.seed, "distances")
-    training = fit.require_training()
-    shrunk = training.prior.learns_scales or fit.densities.n_features > MOST_FEATURES
-    if draws is None or (shrunk and training.exact_posterior):
-        seen = _Seen.of_closed_form(training, design, shares, fit.n_draws, rng)
+    shrunk = fit.prior.learns_scales or fit.densities.n_features > MOST_FEATURES
+    if draws is None or (shrunk and fit.exact_posterior):
+        seen = _Seen.of_closed_form(fit, design, shares, fit.n_draws, rng)
     else:
         seen = _Seen.of_draws(draws, design, shares)
     # Each axis was picked to look long, from among those that the longer ones left.
@@ -140,11 +139,11 @@ class _Seen(NamedTuple):
 
     @classmethod
     def of_closed_form(
-        cls, training: Training, design: Array, shares: Array, count: int, rng: np.random.Generator
+        cls, fit: GaussianFit, design: Array, shares: Array, count: int, rng: np.random.Generator
     ) -> Self:
         """Take the variance along an axis as inverse chi-squared, with Satterthwaite's dof."""
-        assert training.exact_posterior is not None
-        whole, margins = training.exact_posterior.conjugate, training.exact_posterior.margins
+        assert fit.exact_posterior is not None
+        whole, margins = fit.exact_posterior.conjugate, fit.exact_posterior.margins
         weights = np.ones(1) if whole.shared else shares
         loads = weights / (whole.dof if whole.shape.one_block else np.maximum(whole.dof - 2, 1))
         sd = np.sqrt(whole.mixed(loads[None], np.ones(1)).metric_diagonal[0])
@@ -153,11 +152,13 @@ class _Seen(NamedTuple):
         # An axis that rests on a few features has the uncertainty of their own variances.
         by_feature = (contrasts**2).sum(axis=0)
         concentration = (by_feature**2).sum() / max(by_feature.sum() ** 2, EPSILON)
-        statistics = training.likelihood.statistics
+        statistics = fit.require_likelihood().statistics
         pooling = (statistics.count - 1 if whole.shared else shares) * (statistics.count >= 2)
         if whole.shape.correlated and (pooling @ statistics.squares).any():
             metric = RidgeMetric.of(statistics, sd, pooling)
-            seen, dof = cls._in(metric, contrasts, noise, concentration, training.likelihood.worth)
+            seen, dof = cls._in(
+                metric, contrasts, noise, concentration, fit.require_likelihood().worth
+            )
         else:
             seen = cls(np.linalg.svd(contrasts, compute_uv=False) ** 2, noise.sum(), len(sd))
             common = whole.shape.one_block * (1 - concentration)

@@ -20,22 +20,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from bayesmodels.data.arguments import check_count
 from bayesmodels.data.sufficient_stats import Scatters
 from bayesmodels.decision.least_risk import choose
 from bayesmodels.decision.loss import Loss, check_loss
 from bayesmodels.distributions.categorical import Categorical
-from bayesmodels.errors import InputError, UnavailableError, progress
-from bayesmodels.gaussian.base import Gaussians, PlugIn, for_class
-from bayesmodels.gaussian.draws import Draws
+from bayesmodels.errors import InputError, UnavailableError, check_count, progress
+from bayesmodels.gaussian.base import Gaussians, ParameterDraws, PlugIn, for_class
+from bayesmodels.gaussian.posterior import Posterior
 from bayesmodels.gaussian.predictive_density import NormalInverseWishart
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.numerics.arrays import (
-    Array,
-    safe_log,
-    seeded,
-    softmax,
-)
+from bayesmodels.numerics import Array, safe_log, seeded, softmax
 from bayesmodels.reporting.summary import Spread, inflation
 
 _WORLDS = 1_000  # draws of the parameters
@@ -75,24 +69,24 @@ class _Knowledge(NamedTuple):
     learns_weights: bool = False
 
     @classmethod
-    def of(cls, fit: GaussianFit, draws: Draws) -> Self:
+    def of(cls, fit: GaussianFit, draws: Posterior[ParameterDraws]) -> Self:
         """Return the posterior in conjugate form: exactly, or with the moments of its draws."""
-        training = fit.require_training()
+        likelihood = fit.require_likelihood()
         gaussians = fit.densities
-        if training.exact_posterior is not None:
-            exact = training.exact_posterior.conjugate
+        if fit.exact_posterior is not None:
+            exact = fit.exact_posterior.conjugate
             gaussians = NormalInverseWishart(
                 exact.shape, exact.means, exact.kappa, exact.dof, exact.scale
             )
         elif fit.used.any():
             spread = Spread.sampled(draws)
             dof = 2 + 2 / spread.variance.mean(axis=1)  # as trigamma(x) is near 1 / (x - 1 / 2)
-            scale = fit.densities.matrices.times(draws.parameters.covariances, dof - 2)
+            scale = fit.densities.matrices.times(draws.densities.covariances, dof - 2)
             kappa = 1 / spread.mean.mean(axis=1)
             gaussians = NormalInverseWishart(fit.family.shape, gaussians.means, kappa, dof, scale)
-        if training.likelihood.fixed_weights is not None:
+        if likelihood.fixed_weights is not None:
             return cls(fit.weights.mean, gaussians, fit.categories)
-        return cls(training.prior.concentration + training.counts, gaussians, fit.categories, True)
+        return cls(fit.prior.concentration + likelihood.counts, gaussians, fit.categories, True)
 
     def log_densities(self, numbers: Array, levels: Array) -> Array:
         """Return log p(x | k), (K, n)."""
@@ -130,21 +124,21 @@ class _Knowledge(NamedTuple):
         return found
 
 
-def _draws(fit: GaussianFit) -> Draws:
+def _draws(fit: GaussianFit) -> Posterior[ParameterDraws]:
     """Return a sampler's own draws, whose number is fixed, or else one for each world."""
-    if (exact := fit.require_training().exact_posterior) is None:
+    if (exact := fit.exact_posterior) is None:
         return fit.draw()
-    return Draws.of(fit.weights, exact.conjugate.draw, _WORLDS, fit.seed)
+    return Posterior(fit.weights, exact.conjugate).draw(_WORLDS, fit.seed)
 
 
-def _worlds(fit: GaussianFit, draws: Draws) -> Iterator[_Knowledge]:
+def _worlds(fit: GaussianFit, draws: Posterior[ParameterDraws]) -> Iterator[_Knowledge]:
     """Yield sets of parameters from the posterior."""
     levels: list[Categorical | None] = [None] * _WORLDS
     if categories := fit.categories:
         levels = [Categorical(x, categories.sizes) for x in categories.draw(_WORLDS, fit.seed)]
-    picked = np.arange(_WORLDS) * len(draws.weight) // _WORLDS
+    picked = np.arange(_WORLDS) * len(draws.weights.by_draw) // _WORLDS
     for at, own in zip(picked.tolist(), levels, strict=True):
-        yield _Knowledge(draws.weight[at], draws.parameters.at(at), own)
+        yield _Knowledge(draws.weights.by_draw[at], draws.densities.at(at), own)
 
 
 def _gains(
@@ -188,10 +182,10 @@ def _calibrated(
 
 def _sources(fit: GaussianFit, world: _Knowledge) -> Array:
     """Return the classes' shares of the new rows, which are collected as the old ones were."""
-    training = fit.require_training()
+    likelihood = fit.require_likelihood()
     shares = world.weights
-    if training.likelihood.fixed_weights is not None and training.counts.all():
-        shares = training.counts
+    if likelihood.fixed_weights is not None and likelihood.counts.all():
+        shares = likelihood.counts
     return shares / shares.sum()
 
 
@@ -225,19 +219,19 @@ def _read_sizes(rows: Any) -> Array:
 
 
 def _check_model(fit: GaussianFit) -> None:
-    training = fit.require_training()
+    likelihood = fit.require_likelihood()
     fit.columns.refuse_covariates("value_of_rows", "Use compare, with train_sizes=.")
     if not fit.densities.traits.has_draws or fit.family.student_t:
         raise UnavailableError(
             "value_of_rows needs the posterior of normal classes, to tell what more rows might "
             "show. Use method='posterior' and likelihood='normal'."
         )
-    if fit.used.sum() > training.counts.sum():
+    if fit.used.sum() > likelihood.counts.sum():
         raise InputError(
             "With more features than rows, value_of_rows would be many times too low. Use compare, "
             "with train_sizes=, or fewer features."
         )
-    if (model := training.closed_form) and model.family.improper and inflation(model):
+    if inflation(fit):
         raise InputError(
             "With so few rows for each feature, ReferencePrior would make value_of_rows up to "
             "three times too low. Use prior=None."

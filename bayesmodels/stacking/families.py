@@ -8,20 +8,26 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesmodels.data.arguments import check_size
-from bayesmodels.data.folds import copies_to_leave_out
+from bayesmodels.data.folds import Folds, copies_to_leave_out
 from bayesmodels.data.screening import gaps_by_class
 from bayesmodels.data.sufficient_stats import ClassStatistics, LevelCounts, class_statistics
-from bayesmodels.data.tables import Columns, LabelledRows
-from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
+from bayesmodels.data.tables import Data
+from bayesmodels.distributions.base import (
+    Distribution,
+    DrawPlan,
+    Dummies,
+    Product,
+    Traits,
+    with_dummies,
+)
 from bayesmodels.distributions.categorical import DirichletCategorical, held_out_logs, share_prior
-from bayesmodels.distributions.composite import Dummies, Product, with_dummies
+from bayesmodels.errors import check_size
 from bayesmodels.gaussian.conjugate_prior import ConjugateFamily
 from bayesmodels.gaussian.covariance_shapes import SHAPES, Shape
-from bayesmodels.gaussian.leave_one_out import HeldOut, log_densities
+from bayesmodels.gaussian.leave_one_out import log_densities
 from bayesmodels.gaussian.predictive_density import Conjugate
 from bayesmodels.nonparametric.base import standardised
-from bayesmodels.numerics.arrays import Array, missing_patterns, t_normaliser
+from bayesmodels.numerics import Array, missing_patterns, t_normaliser
 
 _UNEVEN_GAPS = 0.01  # the p-value below which the classes differ in their share of gaps
 _MOST_PARTS = 16  # into which tied rows are split, so that their gaps can differ
@@ -41,27 +47,24 @@ _MOST_WHOLE_MATRIX = 300  # columns, beyond which a matrix for each fold and pat
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """Warped `rows` of the D modelled `columns`, and the same as E complete numeric columns.
+class Encoded:
+    """Warped `rows` of the D modelled columns, and the same as E complete numeric columns.
 
     Those `filled` columns are the ones of `Dummies`. A gap holds its column's overall mean, since
     its class's mean would leak the label into leave-one-out; but see `with_uneven_gaps_drawn`.
     """
 
-    rows: LabelledRows
+    rows: Data
     filled: Array
-    columns: Columns
-    n_classes: int
     sources: Array
     levels: Array
     spread: Array  # each filled column's overall variance among all the training rows
 
     @classmethod
-    def of(cls, rows: LabelledRows, columns: Columns, n_classes: int) -> Self:
+    def of(cls, rows: Data) -> Self:
         """Lay out rows in which every column has some value."""
-        counts = np.split(
-            LevelCounts.of(rows, columns, n_classes).counts.sum(0), columns.sizes.cumsum()
-        )
+        columns = rows.columns
+        counts = np.split(LevelCounts.of(rows).counts.sum(0), columns.sizes.cumsum())
         by_column = dict(zip(columns.levels, counts, strict=False))
         marked = [
             _marked(by_column[at]) if at in by_column else [np.nan] for at in range(len(columns))
@@ -74,10 +77,10 @@ class Design:
         filled = np.where(
             np.isnan(values), rows.frequencies @ np.nan_to_num(values) / present, values
         )
-        statistics = class_statistics(replace(rows, values=filled), n_classes, correlated=False)
-        return cls(rows, filled, columns, n_classes, sources, levels, statistics.overall_variance)
+        statistics = class_statistics(rows.with_values(filled), correlated=False)
+        return cls(rows, filled, sources, levels, statistics.overall_variance)
 
-    def with_uneven_gaps_drawn(self, *, split_ties: bool) -> Self:
+    def with_uneven_gaps_drawn(self) -> Self:
         """Fill from a column's own values wherever the classes differ in their share of gaps.
 
         Filled with the mean, the gappy class would be a tight cluster, and any recorded value would
@@ -87,9 +90,9 @@ class Design:
         uneven = gaps_by_class(rows.values, rows.codes, rows.frequencies)[1] < _UNEVEN_GAPS
         if not uneven.any():
             return self
-        design = self._with_ties_split(uneven) if split_ties else self
-        rows = design.rows
-        keys = design.keys()
+        encoded = self._with_ties_split(uneven) if rows.subjects is None else self
+        rows = encoded.rows
+        keys = encoded.keys()
         values = rows.values.copy()
         # The columns and the rows take their turns by keys, which no unit or order changes.
         turns = np.argsort(keys @ np.isnan(values) + self._column_keys(), kind="stable")
@@ -104,7 +107,7 @@ class Design:
                 seen.values[:, at], levels, weights=seen.frequencies, method="inverted_cdf"
             )
         drawn = with_dummies(values, self.sources, self.levels)
-        return replace(design, filled=np.where(np.isnan(drawn), design.filled, drawn))
+        return replace(encoded, filled=np.where(np.isnan(drawn), encoded.filled, drawn))
 
     def _with_ties_split(self, columns: Array) -> Self:
         """Part the rows that were merged only because they are coarse, if they lack a column."""
@@ -119,7 +122,7 @@ class Design:
 
     def copies(self) -> Array:
         """Return how many copies of each row must be held out together, (n,)."""
-        filled = replace(self.rows, values=self.filled)
+        filled = self.rows.with_values(self.filled)
         return copies_to_leave_out(filled, self.statistics.count, self.statistics.variances)
 
     def _column_keys(self) -> Array:
@@ -128,9 +131,7 @@ class Design:
 
     def reweighted(self, weights: Array) -> Self:
         """Return the same rows with other frequencies, less those that have none."""
-        kept = weights > 0
-        rows = replace(self.rows, weights=weights).take(kept)
-        return replace(self, rows=rows, filled=self.filled[kept])
+        return replace(self, rows=self.rows.reweighted(weights), filled=self.filled[weights > 0])
 
     @property
     def numeric(self) -> Array:
@@ -140,9 +141,7 @@ class Design:
     @cached_property
     def statistics(self) -> ClassStatistics:
         """The statistics of the filled columns."""
-        return class_statistics(
-            replace(self.rows, values=self.filled), self.n_classes, correlated=True
-        )
+        return class_statistics(self.rows.with_values(self.filled), correlated=True)
 
     @cached_property
     def variances(self) -> Array:
@@ -165,10 +164,10 @@ class Design:
         statistics = self.statistics
         between = statistics.count @ (statistics.mean - statistics.overall_mean) ** 2
         within = (statistics.squares.sum(axis=0) + self.spread) / max(
-            statistics.count.sum() - self.n_classes + 1, 1
+            statistics.count.sum() - len(statistics.count) + 1, 1
         )
         chi_squared = between / np.where(within > 0, within, np.inf)
-        weights = (1 + np.maximum(chi_squared - (self.n_classes - 1), 0)) ** exponent
+        weights = (1 + np.maximum(chi_squared - (len(statistics.count) - 1), 0)) ** exponent
         return weights / weights.mean()
 
     def keys(self) -> Array:
@@ -322,18 +321,18 @@ def _parent_heights(heights: Array, counts: Array, uniform: Array) -> Array:
 
 
 class Candidates(ABC):
-    """One family's grid of class densities, all fitted to one design."""
+    """One family's grid of class densities, all fitted to one encoded."""
 
     name: ClassVar[str]
     slots: ClassVar[int] = 8  # the most candidates that are kept
     holds_rows: ClassVar[bool] = False  # so that it keeps to the bounded sample of a large table
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
+    def __init__(self, encoded: Encoded) -> None:
+        self.encoded = encoded
 
     @property
     def applies(self) -> bool:
-        """Whether this family suits the design, and differs there from the others."""
+        """Whether this family suits the encoded, and differs there from the others."""
         return True
 
     @property
@@ -341,35 +340,35 @@ class Candidates(ABC):
         """Whether `log_densities` can take rows out in closed form, with no refit."""
         return False
 
-    def log_densities(self, held: HeldOut) -> Array:
-        """Return each candidate's log p(x | k), (C, K, n), for rows of the E columns.
+    def log_densities(self, held: Folds) -> Array:
+        """Return each candidate's log p(x | k), (C, K, n), for rows that leave with their copies.
 
-        Their gaps are integrated out, as a new case's will be. Scored as they were filled in, the
-        gaps themselves could give the class away.
+        Their missing values are integrated out, as a new case's will be. Scored as they were filled
+        in, those could give the class away.
         """
-        logs = np.zeros((self._n_candidates, self.design.n_classes, len(held.codes)))
-        values = np.where(self._columns, held.values, np.nan)
-        for positions, observed in missing_patterns(values):
+        encoded = self.encoded
+        logs = np.zeros((self.n_candidates, len(held.rows.classes), len(held.rows)))
+        values = with_dummies(held.rows.values, encoded.sources, encoded.levels)
+        for positions, observed in missing_patterns(np.where(self._columns, values, np.nan)):
             rows = slice(None) if positions is None else positions
-            if observed.any() and len(held.codes):
+            if observed.any() and len(values):
                 some = held.take(rows)
-                logs[..., rows] = self._score(
-                    replace(some, values=some.values[:, observed]), observed
-                )
+                some = replace(some, rows=some.rows.with_values(values[rows][:, observed]))
+                logs[..., rows] = self._score(some, observed)
         return logs
 
     @property
     def _columns(self) -> Array:
         """A mask of the columns that `_score` takes."""
-        return np.ones(len(self.design.sources), dtype=bool)
+        return np.ones(len(self.encoded.sources), dtype=bool)
 
     @property
     @abstractmethod
-    def _n_candidates(self) -> int:
+    def n_candidates(self) -> int:
         """The number of candidates, C."""
 
     @abstractmethod
-    def _score(self, held: HeldOut, observed: Array) -> Array:
+    def _score(self, held: Folds, observed: Array) -> Array:
         """Return `log_densities` for rows that hold just the `observed` columns."""
 
     @abstractmethod
@@ -385,7 +384,7 @@ class _Conjugates(Candidates):
     """Conjugate Gaussians over a grid of pooling and strength."""
 
     @property
-    def _n_candidates(self) -> int:
+    def n_candidates(self) -> int:
         return len(self._grid) * len(_STRENGTHS) if self._columns.any() else 1
 
     @property
@@ -397,7 +396,7 @@ class _Conjugates(Candidates):
         """Count the features as one, which tells apart candidates that chance favours."""
         return 1 / max(self._columns.sum(), 1)
 
-    def _score(self, held: HeldOut, observed: Array) -> Array:
+    def _score(self, held: Folds, observed: Array) -> Array:
         mask = observed[self._columns]
         found = [log_densities(x.with_columns(mask), held, p, _STRENGTHS) for x, p in self._grid]
         return np.concatenate(found, axis=1).swapaxes(0, 1)
@@ -409,13 +408,13 @@ class _Conjugates(Candidates):
         return family.posterior(pooling, _STRENGTHS[strength])
 
     def member(self, candidate: int) -> Distribution:
-        return self.design.of_features(self.gaussians(candidate))
+        return self.encoded.of_features(self.gaussians(candidate))
 
     @cached_property
     def _grid(self) -> list[tuple[ConjugateFamily, float]]:
         """Pairs of a family of priors and a pooling. Each is tried at every strength."""
-        statistics = self.design.statistics.with_columns(self._columns)
-        family = _conjugate_family(statistics, self.design.variances[self._columns], shared=False)
+        statistics = self.encoded.statistics.with_columns(self._columns)
+        family = _conjugate_family(statistics, self.encoded.variances[self._columns], shared=False)
         return [(family, pooling) for pooling in _POOLINGS]
 
 
@@ -426,28 +425,26 @@ class Independent(_Conjugates):
 
     @property
     def _columns(self) -> Array:
-        return self.design.numeric
+        return self.encoded.numeric
 
     @cached_property
     def categories(self) -> DirichletCategorical | None:
         """The posterior of the shares of any categorical columns."""
-        design = self.design
-        if not design.columns.levels:
+        if not self.encoded.rows.columns.levels:
             return None
-        levels = LevelCounts.of(design.rows, design.columns, design.n_classes)
+        levels = LevelCounts.of(self.encoded.rows)
         return DirichletCategorical(levels.counts + share_prior(levels, pooled=True), levels.sizes)
 
-    def log_densities(self, held: HeldOut) -> Array:
+    def log_densities(self, held: Folds) -> Array:
         logs = super().log_densities(held)
         if (own := self.categories) is None:
             return logs
-        leaving = held.copies * held.own_class(self.design.n_classes)
-        return logs + held_out_logs(own.counts, own.sizes, held.levels, leaving)
+        return logs + held_out_logs(own.counts, held)
 
     def member(self, candidate: int) -> Distribution:
         if self.categories is None or not self._columns.any():
             return self.categories or self.gaussians(candidate)
-        owner = self.design.columns.categorical.astype(np.intp)
+        owner = self.encoded.rows.columns.categorical.astype(np.intp)
         return Product((self.gaussians(candidate), self.categories), owner)
 
 
@@ -458,7 +455,7 @@ class Joint(_Conjugates):
 
     @property
     def applies(self) -> bool:
-        return not self.design.numeric.all()
+        return not self.encoded.numeric.all()
 
 
 class Selective(_Conjugates):
@@ -473,8 +470,10 @@ class Selective(_Conjugates):
     @cached_property
     def _grid(self) -> list[tuple[ConjugateFamily, float]]:
         # The powers of each feature's relevance go from muting the idle ones to dropping them.
-        variances = (self.design.variances / self.design.relevance(power) for power in (1, 2))
-        return [(_conjugate_family(self.design.statistics, x, shared=True), 0.0) for x in variances]
+        variances = (self.encoded.variances / self.encoded.relevance(power) for power in (1, 2))
+        return [
+            (_conjugate_family(self.encoded.statistics, x, shared=True), 0.0) for x in variances
+        ]
 
 
 class _Kernels(Candidates):
@@ -490,22 +489,22 @@ class _Kernels(Candidates):
         """The compact scale matrices."""
 
     @property
-    def _n_candidates(self) -> int:
+    def n_candidates(self) -> int:
         return len(self._scales) * len(_BANDWIDTHS)
 
-    def _score(self, held: HeldOut, observed: Array) -> Array:
+    def _score(self, held: Folds, observed: Array) -> Array:
         kernels = (self._kernels(scale).marginal(observed) for scale in self._scales)
-        return np.concatenate([own.at_bandwidths(held.values, _BANDWIDTHS) for own in kernels])
+        return np.concatenate([own.at_bandwidths(held.rows.values, _BANDWIDTHS) for own in kernels])
 
     def member(self, candidate: int) -> Distribution:
         scale, bandwidth = divmod(candidate, len(_BANDWIDTHS))
         kernels = self._kernels(self._scales[scale] * _BANDWIDTHS[bandwidth] ** 2)
-        return self.design.of_features(kernels)
+        return self.encoded.of_features(kernels)
 
     def _kernels(self, scale: Array) -> StudentKernels:
-        rows = self.design.rows
+        rows = self.encoded.rows
         order = np.argsort(rows.codes, kind="stable")
-        points = self.design.filled[order]
+        points = self.encoded.filled[order]
         return StudentKernels(
             self.shape, points, rows.frequencies[order], np.bincount(rows.codes), scale
         )
@@ -519,7 +518,7 @@ class SelectiveKernels(_Kernels):
 
     @cached_property
     def _scales(self) -> list[Array]:
-        return [self.design.variances / self.design.relevance(exponent) for exponent in (0.5, 1)]
+        return [self.encoded.variances / self.encoded.relevance(exponent) for exponent in (0.5, 1)]
 
 
 class WhitenedKernels(_Kernels):
@@ -530,12 +529,12 @@ class WhitenedKernels(_Kernels):
 
     @property
     def applies(self) -> bool:
-        return 1 < len(self.design.sources) <= _MOST_WHOLE_MATRIX
+        return 1 < len(self.encoded.sources) <= _MOST_WHOLE_MATRIX
 
     @cached_property
     def _scales(self) -> list[Array]:
-        statistics = self.design.statistics
-        variances = self.design.variances
+        statistics = self.encoded.statistics
+        variances = self.encoded.variances
         rows = np.maximum(statistics.count - 1, 0).sum() + len(variances)
         return [(statistics.scatter.sum(axis=0) + np.diag(len(variances) * variances)) / rows]
 

@@ -9,22 +9,26 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.stats import qmc
 
-from bayesmodels.data.tables import LabelledRows, Table
+from bayesmodels.data.tables import Data
 from bayesmodels.data.transformations import Warps
-from bayesmodels.decision.prevalence import confusion_draws, effect_of_gaps
-from bayesmodels.distributions.base import Distribution, DrawPlan, Traits
-from bayesmodels.distributions.bayes_theorem import BayesTheorem
-from bayesmodels.distributions.composite import Warped
-from bayesmodels.distributions.fitted import FittedModel
+from bayesmodels.distributions.base import Distribution, DrawPlan, Traits, Warped
+from bayesmodels.distributions.class_posterior import ClassPosterior
+from bayesmodels.distributions.fit import Fit
 from bayesmodels.errors import InputError, listing, progress
 from bayesmodels.gaussian.base import ConjugateGaussians
 from bayesmodels.gaussian.leave_one_out import DistanceCalibration
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.numerics.arrays import LOG_2PI, Array, log_normalise, log_sum_exp, safe_log
+from bayesmodels.numerics import (
+    LOG_2PI,
+    Array,
+    log_normalise,
+    log_sum_exp,
+    quantiles_between,
+    safe_log,
+)
 
-_SIMULATED_MEMBERS = 4_000  # of each class, to find what gaps do to its mean probabilities
 _CASES_PER_STEP = 5_000  # of the progress bar
 
 _GOLDEN = (np.sqrt(5) - 1) / 2  # whose multiples are evenly spread over any run
@@ -35,25 +39,26 @@ _VALUES_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StackFit(FittedModel):
+class StackFit(Fit):
     """A stack, with the best of its `gaussian` members, which measures typicality.
 
     `family_weights` has each family's weight by name, and `held_out` the stack's scores on held-out
-    rows. Those rows' probabilities (n, K), classes (n,) and weights (n,) are in `held_rows`.
+    rows. Those rows' probabilities (n, K), classes (n,) and weights (n,) are
+    in `held_predictions`.
     """
 
     densities: Stack
     gaussian: GaussianFit
     family_weights: pd.Series
     held_out: pd.Series
-    held_rows: tuple[Array, Array, Array]
+    held_predictions: tuple[Array, Array, Array]
     progressbar: bool | str = "auto"
-    sample: LabelledRows | None = None
+    sample: Data | None = None
 
     @classmethod
     def around(cls, gaussian: GaussianFit, stack: Stack, **rest: Any) -> Self:
         """Return a stack that has the names, the class weights and the seed of its member."""
-        shared = {field.name: getattr(gaussian, field.name) for field in fields(FittedModel)}
+        shared = {field.name: getattr(gaussian, field.name) for field in fields(Fit)}
         shared |= {"densities": stack, "holds_rows": True}  # in its kernels
         return cls(**shared, gaussian=gaussian, **rest)
 
@@ -75,36 +80,35 @@ class StackFit(FittedModel):
         """How far out held-out members lie, if there were rows to tell."""
         if self.sample is None or not self.used.any():
             return None
-        return DistanceCalibration.of(self.sample, self.gaussian.family, len(self.classes))
+        return DistanceCalibration.of(self.sample, self.gaussian.family)
 
-    def theorem(self, table: Table, class_prior: Any = None) -> BayesTheorem:
-        theorem = super().theorem(table, class_prior)
-        if table.sides is None:
-            return theorem
+    def class_posterior(self, table: Data, class_prior: Any = None) -> ClassPosterior:
+        posterior = super().class_posterior(table, class_prior)
+        if table.ends is None:
+            return posterior
         near = self.gaussian.densities
         assert isinstance(near, ConjugateGaussians)
         numeric = self.used[self.modelled], self.warps.with_columns(self.used)
-        return replace(theorem, bounds=Bounds(table.sides[:, self.modelled], near, *numeric))
+        return replace(posterior, bounds=Bounds(table.ends[:, self.modelled], near, *numeric))
 
-    def confusion_draws(self, like: Table, rng: np.random.Generator) -> Array | None:
-        """Bootstrap the held-out training rows, which owes nothing to the classes' shape."""
+    @property
+    def held_rows(self) -> tuple[Array, Array, Array] | None:
         if self.columns.censored:
-            return None  # its rows were held out with their bounds filled in
-        probability, codes, weights = self.held_rows
+            return None  # its rows were held out with their censored values filled in
+        probability, codes, weights = self.held_predictions
         if (absent := np.bincount(codes, minlength=len(self.classes)) == 0).any():
             raise InputError(
                 f"Class(es) {listing(self.classes[absent])} had too few rows or subjects to hold "
                 "one out, so it is unknown how their members score. Add rows, or pass held_out=."
             )
         moved = probability * self.weights.mean / self.densities.prior
-        found = confusion_draws(moved / moved.sum(axis=1, keepdims=True), codes, weights, rng)
-        return found + effect_of_gaps(self, like, rng, _SIMULATED_MEMBERS)
+        return moved / moved.sum(axis=1, keepdims=True), codes, weights
 
-    def probabilities(self, table: Table) -> Array:
+    def probabilities(self, table: Data) -> Array:
         starts = range(0, len(table), _CASES_PER_STEP)
         shown = progress(starts, "predict", len(starts), len(starts) > 1 and self.progressbar)
         pieces = (table.take(slice(at, at + _CASES_PER_STEP)) for at in shown)
-        return np.concatenate([self.theorem(piece).probabilities() for piece in pieces])
+        return np.concatenate([self.class_posterior(piece).probabilities() for piece in pieces])
 
 
 # --------------------------------------------------------------------------------------------------
@@ -219,28 +223,28 @@ class Stack(Distribution):
 
 
 class Bounds(NamedTuple):
-    """The `sides` (N, D) of some cases, and Gaussians that are `near` their class densities.
+    """The `ends` (N, D) of some cases, and Gaussians that are `near` their class densities.
 
     Those are of the `numeric` ones of the D features, on the scale of their `warps`.
     """
 
-    sides: Array
+    ends: Array
     near: ConjugateGaussians
     numeric: Array
     warps: Warps
 
     def around(self, densities: Distribution, case: int, observed: Array) -> Distribution:
         """Wrap the densities of the `observed` features, for cases with the same bounds as one."""
-        if not self.sides[case].any():
+        if np.isnan(self.ends[case]).all():
             return densities
         kept = observed[self.numeric]
         near = self.near.marginal(kept), self.numeric[observed], self.warps.with_columns(kept)
-        return Bounded(densities, Bounds(self.sides[case, observed & self.numeric], *near))
+        return Bounded(densities, Bounds(self.ends[case, observed & self.numeric], *near))
 
 
 @dataclass(frozen=True, eq=False)
 class Bounded(Distribution):
-    """p(exact cells, and the others beyond their limits | k), for cases that share their `sides`.
+    """p(exact cells, and the others within their intervals | k), for cases that share their `ends`.
 
     The integral is by importance sampling, at fixed and evenly spread points of each class's
     truncated Gaussian. Each bounded feature is drawn in turn, given those before it.
@@ -293,19 +297,23 @@ class Bounded(Distribution):
 
     def _nodes(self, cases: Array) -> list[tuple[Array, Array]]:
         """Return each class's completed cases, (n Q, D), and their log weights, (n, Q)."""
-        sides, near, numeric, warps = self.bounds
-        order = np.argsort(sides != 0, kind="stable")  # the exact features come first
-        first = np.count_nonzero(sides == 0)
+        ends, near, numeric, warps = self.bounds
+        order = np.argsort(~np.isnan(ends), kind="stable")  # the exact features come first
+        first = np.count_nonzero(np.isnan(ends))
         bounded = order[first:]
         own_warps = warps.with_columns(bounded)
-        warped = warps.apply(cases[:, numeric])[:, order]
+        rows = warps.transform(
+            replace(Data.of(cases[:, numeric]), ends=np.tile(ends, (len(cases), 1)))
+        )
+        limits = rows.intervals[..., bounded]
         found = []
         for mean, root in zip(near.means[:, order], self._roots(order), strict=True):
-            white = np.linalg.solve(root[:first, :first], (warped - mean)[:, :first].T).T
-            centre = mean[first:] + white @ root[first:, :first].T
-            points, log_weight = _beyond(
-                warped[:, first:] - centre, sides[bounded], _WIDER * root[first:, first:]
+            exact = rows.values[:, order[:first]] - mean[:first]
+            centre = (
+                mean[first:]
+                + np.linalg.solve(root[:first, :first], exact.T).T @ root[first:, :first].T
             )
+            points, log_weight = _within(limits - centre, _WIDER * root[first:, first:])
             points = own_warps.undo(centre[:, None] + points)
             nodes = cases.repeat(_NODES, axis=0)
             nodes[:, np.flatnonzero(numeric)[bounded]] = points.reshape(len(nodes), -1)
@@ -320,18 +328,16 @@ class Bounded(Distribution):
         return np.broadcast_to(roots, (len(near.means), *roots.shape[1:]))
 
 
-def _beyond(limits: Array, sides: Array, root: Array) -> tuple[Array, Array]:
-    """Return points (n, Q, B) of Normal(0, root root') beyond limits (n, B), and their weights.
+def _within(limits: Array, root: Array) -> tuple[Array, Array]:
+    """Return points (n, Q, B) of Normal(0, root root') within limits (2, n, B), and their weights.
 
     A log weight, (n, Q), is minus the log of Q times the density that the point was drawn with.
     """
-    from scipy.stats import qmc
-
-    levels = qmc.Sobol(len(sides), scramble=False).random(_NODES) + 0.5 / _NODES
-    white = np.zeros((len(limits), _NODES, len(sides)))
+    levels = qmc.Sobol(len(root), scramble=False).random(_NODES) + 0.5 / _NODES
+    white = np.zeros((limits.shape[1], _NODES, len(root)))
     log_weight = np.full(white.shape[:2], -np.log(_NODES))
-    for j, side in enumerate(sides):
-        log_chance = log_ndtr(side * (white @ root[j] - limits[:, [j]]) / root[j, j])
-        white[..., j] = -side * ndtri_exp(log_chance + np.log(levels[:, j]))
+    for j, level in enumerate(levels.T):
+        low, high = (limits[..., [j]] - white @ root[j]) / root[j, j]
+        white[..., j], log_chance = quantiles_between(low, high, np.log(level))
         log_weight += log_chance + np.log(root[j, j]) + (white[..., j] ** 2 + LOG_2PI) / 2
     return white @ root.T, log_weight

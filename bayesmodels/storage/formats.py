@@ -12,44 +12,57 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bayesmodels.data.hashing import Fingerprint
-from bayesmodels.data.sufficient_stats import FactoredScatters, LevelCounts, Scatters, Tally
-from bayesmodels.data.tables import Columns
+from bayesmodels.data.sufficient_stats import (
+    FactoredScatters,
+    LevelCounts,
+    Scatters,
+    SufficientStats,
+)
+from bayesmodels.data.tables import Schema
 from bayesmodels.data.transformations import Warps
 from bayesmodels.decision.loss import Loss, fixed_cells, from_cells
 from bayesmodels.decision.operating import Bound
-from bayesmodels.deployment.policy import Policy
-from bayesmodels.distributions.base import DirichletWeights, FixedWeights, SampledWeights
+from bayesmodels.distributions.base import (
+    DirichletWeights,
+    Dummies,
+    FixedWeights,
+    OtherDensity,
+    PerClass,
+    Product,
+    SampledWeights,
+    Warped,
+)
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
-from bayesmodels.distributions.composite import Dummies, OtherDensity, PerClass, Product, Warped
-from bayesmodels.distributions.fitted import FittedModel
+from bayesmodels.distributions.fit import Fit
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.densities import (
+    DensityClassifier,
     HistogramDensity,
     KernelDensity,
     MixtureDensity,
+    NeighborClassifier,
     NeighborDensity,
 )
-from bayesmodels.estimators.density_classifier import DensityClassifier, NeighborClassifier
 from bayesmodels.estimators.fisher import FisherDiscriminant
+from bayesmodels.estimators.gaussian_base import GaussianDensity
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
-from bayesmodels.estimators.gaussian_density import GaussianDensity
 from bayesmodels.estimators.stacked import StackedClassifier
-from bayesmodels.gaussian.base import PlugIn
+from bayesmodels.gaussian.base import ParameterDraws, PlugIn
 from bayesmodels.gaussian.conjugate_prior import ConjugateFamily, ConjugateMixture
 from bayesmodels.gaussian.covariance_shapes import Diagonal, Full, Spherical
 from bayesmodels.gaussian.default_prior import HierarchicalPosterior, Hierarchy
-from bayesmodels.gaussian.draws import ParameterDraws
 from bayesmodels.gaussian.leave_one_out import DistanceCalibration, Tempering
 from bayesmodels.gaussian.likelihood import Family, Likelihood, Regression
-from bayesmodels.gaussian.mixed_model import Effects
+from bayesmodels.gaussian.mle_and_bias_correction import Classical
+from bayesmodels.gaussian.posterior import Effects, Posterior, Trace
 from bayesmodels.gaussian.predictive_density import NormalInverseWishart, WideConjugate
-from bayesmodels.inference.engine import Solution, Trace
-from bayesmodels.inference.gaussian_fit import GaussianFit, Training
+from bayesmodels.inference.gaussian_fit import GaussianFit
 from bayesmodels.nonparametric.histogram import Histogram
 from bayesmodels.nonparametric.kernels import Box, Epanechnikov, Gaussian, KernelEstimate
 from bayesmodels.nonparametric.mixture import GaussianMixture
 from bayesmodels.nonparametric.neighbours import Neighbours
+from bayesmodels.policy import Policy
 from bayesmodels.priors import (
     ConjugatePrior,
     CustomPrior,
@@ -79,7 +92,7 @@ _STACK = {
     "stack": "densities",
     "shares": "family_weights",
     "held_out": "held_out",
-    "held_rows": "held_rows",
+    "held_rows": "held_predictions",
     "progressbar": "progressbar",
     "yardstick": "distance_calibration",
 }
@@ -151,7 +164,7 @@ def _estimator(made_by: type[Estimator], **fitted: str) -> Format:
     return Format(made_by, write, read)
 
 
-def _write_model(model: FittedModel) -> Tree:
+def _write_model(model: Fit) -> Tree:
     # Files of release 0.3 had a training row among the constants, which must not be passed on.
     return _attributes(model, _MODEL) | {"constants": np.where(model.used, np.nan, model.constants)}
 
@@ -161,25 +174,23 @@ def _write_gaussian_fit(fit: GaussianFit) -> Tree:
 
 
 def _write_trained_fit(fit: GaussianFit) -> Tree:
-    training = fit.require_training()
-    record = _write_gaussian_fit(fit) | _attributes(training, "likelihood prior")
-    record |= {key: getattr(training, name) for key, name in _FROM_THE_ROWS.items()}
-    record["counts"] = training.counts
-    record["estimates"] = training.estimates if training.likelihood.needs_rows else None
+    record = _write_gaussian_fit(fit) | _attributes(fit, "likelihood prior")
+    record |= {key: getattr(fit, name) for key, name in _FROM_THE_ROWS.items()}
+    likelihood = fit.require_likelihood()
+    # Without rows, these two follow from the statistics.
+    if likelihood.needs_rows:
+        record["estimates"] = fit.estimates
+    if likelihood.needs_rows and not likelihood.has_least_squares:
+        record["classical"] = fit.classical
     return record
 
 
 def _read_trained_fit(record: Tree) -> GaussianFit:
-    sources = record.pop("likelihood"), record.pop("prior"), record["method"]
-    solution = Solution(record["weights"], record["densities"], effects=record.get("effects"))
-    training = Training(*sources, solution, record.get("categories"), record["calibration"])
-    cached = vars(training)
-    cached.update({name: record.pop(key) for key, name in _FROM_THE_ROWS.items()})
-    cached["counts"] = record.pop("counts", training.likelihood.counts)
-    estimates = record.pop("estimates", None) or {}
-    if training.likelihood.needs_rows:  # or else they follow from the statistics
-        cached["estimates"] = {name: Solution(*parts) for name, parts in estimates.items()}
-    return GaussianFit(**record, training=training)
+    cached = {name: record.pop(key) for key, name in _FROM_THE_ROWS.items()}
+    cached |= {key: record.pop(key) for key in ("estimates", "classical") if key in record}
+    fit = GaussianFit(**record)
+    vars(fit).update(cached)
+    return fit
 
 
 def _write_stack_fit(fit: StackFit) -> Tree:
@@ -243,13 +254,13 @@ FORMATS: dict[str, Format] = {
     "CustomPrior": _plain(CustomPrior)._replace(write=lambda _: {"f": None}),
     "retired prior": _prior(RetiredPrior),
     # Fitted models
-    "model": _plain(FittedModel)._replace(write=_write_model),
+    "model": _plain(Fit)._replace(write=_write_model),
     "trained Gaussian fit": Format(
-        GaussianFit, _write_trained_fit, _read_trained_fit, lambda fit: fit.training is not None
+        GaussianFit, _write_trained_fit, _read_trained_fit, lambda fit: fit.likelihood is not None
     ),
     "Gaussian fit": _plain(GaussianFit)._replace(write=_write_gaussian_fit),
     "stack fit": Format(StackFit, _write_stack_fit, _read_stack_fit),
-    "calibration": _plain(Calibration, "temperature pooling shrinkage tail learned"),
+    "calibration": _plain(Calibration, "temperature pooling shrinkage tail learned spread"),
     "yardstick": _plain(DistanceCalibration, "posterior median centre width dof"),
     "tempering": _plain(Tempering, "temperature gain gain_per_row"),
     "trace": _plain(Trace, "variables sample_stats diagnostics"),
@@ -257,10 +268,10 @@ FORMATS: dict[str, Format] = {
     "Dirichlet weights": _plain(DirichletWeights, "concentration"),
     "sampled weights": _plain(SampledWeights, "values"),
     # What is kept of the data
-    "Columns": _plain(Columns, "names named levels covariates censored"),
+    "Columns": _plain(Schema, "names named levels covariates censored random_effects"),
     "warps": _plain(Warps, "origin knee"),
     "fingerprint": _plain(Fingerprint, "digest"),
-    "tally": _plain(Tally, "classes columns statistics levels"),
+    "tally": _plain(SufficientStats, "classes columns statistics levels"),
     "statistics": _plain(Scatters, "count mean scatter"),
     "factored statistics": _plain(FactoredScatters, "count mean rows owners"),
     "level counts": _plain(LevelCounts, "counts sizes"),
@@ -268,16 +279,20 @@ FORMATS: dict[str, Format] = {
         Regression, "centre whitener count mean regressor_mean zz zx squares spread repeated"
     ),
     "likelihood": _plain(
-        Likelihood, "family tally used needs_rows had_gaps regression uneven_subjects worth"
+        Likelihood,
+        "family stats used counts needs_rows had_gaps scaling worth unseen regression term_priors "
+        "measured_once tie_rate",
     ),
     # Gaussian classes
-    "family": _plain(Family, "shape shared student_t class_prior"),
+    "family": _plain(Family, "shape shared student_t class_prior shared_slopes"),
     "full": _plain(Full),
     "diagonal": _plain(Diagonal),
     "spherical": _plain(Spherical),
     "plug-in": _plain(PlugIn, "shape means covariance nu"),
     "draws": _plain(ParameterDraws, "shape mean covariance nu"),
-    "effects": _plain(Effects, "slope icc"),
+    "effects": _plain(Effects, "slope between covariances levels errors"),
+    "estimate": _plain(Posterior, "weights densities effects categories"),
+    "classical": _plain(Classical, "coefficients components log_covariance loadings membership"),
     "normal-inverse-Wishart": _plain(NormalInverseWishart, "shape means kappa dof scale"),
     "wide normal-inverse-Wishart": _plain(
         WideConjugate, "shape means kappa dof diagonal factors loads"

@@ -1,11 +1,14 @@
-"""From the tree of each older format version to that of the next. See docs/saved-models.md."""
+"""From the tree of each older format version to that of the next. See docs/contributing.md."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from bayesmodels.data.sufficient_stats import group_sums
 from bayesmodels.errors import plain
+from bayesmodels.gaussian.covariance_shapes import SHAPES
+from bayesmodels.numerics import DENSE, Array
 from bayesmodels.storage.formats import Tree
 
 _GAUSSIANS = ("GaussianClassifier", "GaussianDensity")
@@ -42,7 +45,7 @@ def _from_version_2(tree: Tree) -> Tree:
 
 
 def _from_version_3(tree: Tree) -> Tree:
-    """Give each model a calibration, and keep the priors that older defaults stood for."""
+    """Give each model a calibration, keep the older default priors, and restate the subjects."""
 
     def change(kind: str, content: Tree) -> None:
         if kind in _MODELS and "temperature" in content:
@@ -51,8 +54,11 @@ def _from_version_3(tree: Tree) -> Tree:
             content["diagonal"] = content["diagonal"][None]
         if kind == "trained Gaussian fit":
             _estimates_from_columns(content)
+            _restate_training(content)
             if content["prior"]["type"] == "HierarchicalPrior":
                 content["prior"] = _node("retired prior")
+        if kind == "family":
+            content["shared_slopes"] = content["shared"]
         if kind == "DensityClassifier":
             content["temperature"] = 1.0
         if kind in _GAUSSIANS and "model_" in content:
@@ -114,6 +120,64 @@ def _estimates_from_columns(fit: Tree) -> None:
         parts = [_node("fixed weights", values=weights), densities]
         estimates[name] = {"type": "tuple", "content": parts}
     fit["estimates"] = _pairs(estimates.items())
+
+
+def _restate_training(fit: Tree) -> None:
+    """Move the counts to the likelihood, and give the subjects a covariance of their own."""
+    likelihood = fit["likelihood"]["content"]
+    likelihood.pop("uneven_subjects", None)
+    likelihood["stats"] = likelihood.pop("tally")
+    statistics = likelihood["stats"]["content"]["statistics"]["content"]
+    likelihood["counts"] = fit.pop("counts", statistics["count"])
+    estimates = {}
+    for pair in (fit.pop("estimates", None) or {"content": []})["content"]:
+        name, parts = pair["content"]
+        keys = ("weights", "densities", "trace", "effects")
+        estimates[name] = _node("estimate", **dict(zip(keys, parts["content"], strict=False)))
+    if likelihood["needs_rows"]:
+        fit["estimates"] = _pairs(estimates.items())
+    for parameters in (fit, *(x["content"] for x in estimates.values())):
+        if effects := parameters.get("effects"):
+            icc = effects["content"].pop("icc")
+            effects["content"]["between"] = _between(icc, parameters["densities"]["content"])
+    if "unbiased" in estimates and likelihood["regression"]["content"]["repeated"]:
+        fit["classical"] = _classical(likelihood, estimates["unbiased"]["content"])
+
+
+def _between(icc: Array | None, densities: Tree) -> Array | None:
+    """Take the subjects' part of a covariance, for rows of sqrt(icc) a + sqrt(1 - icc) b."""
+    if icc is None:
+        return None
+    matrices = SHAPES[densities["shape"]["type"]].matrices
+    within, between = (matrices.outer(np.sqrt(x[:, None])) for x in (1 - icc, icc))
+    return densities["covariance"] * between / (within + between)
+
+
+def _classical(likelihood: Tree, reml: Tree) -> Tree:
+    """Take the REML estimates to be as exact as if a class's subjects had equally many rows.
+
+    For m rows each, a subject's mean has the share icc + (1 - icc) / m of a row's variance.
+    """
+    densities, shared = reml["densities"]["content"], likelihood["family"]["content"]["shared"]
+    diagonal = SHAPES[densities["shape"]["type"]].matrices.diagonal
+    variances = diagonal(densities["covariance"])
+    icc = diagonal(reml["effects"]["content"]["between"])[0] / variances
+    subjects = likelihood["counts"][:, None]
+    rows = likelihood["regression"]["content"]["count"][:, None]
+    share = icc + (1 - icc) * subjects / rows
+    pooled = share.mean(axis=0, keepdims=True) if shared else share
+    between, within = (group_sums(x, shared) for x in (subjects - 1, rows - subjects))
+    spread = pooled**2 / np.where(between > 0, between, np.nan)
+    spread += (1 - pooled) ** 2 / np.maximum(within, 1)
+    noise = (share / subjects).reshape(len(variances), -1, variances.shape[1]).mT
+    return _node(
+        "classical",
+        coefficients=densities["means"][:, None],
+        components=variances[:, None],
+        log_covariance=2 * spread[..., None, None],
+        loadings=DENSE.from_diagonal(noise)[:, None],
+        membership=np.ones((1, noise.shape[2]), dtype=bool),
+    )
 
 
 def _node(kind: str, **content: Any) -> Tree:

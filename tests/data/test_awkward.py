@@ -44,6 +44,7 @@ def test_the_divisor_of_a_shared_variance(method, expected):
 
 @every_classifier
 @pytest.mark.parametrize(("scale", "offset"), [([1e-9, 1e9], 0), (1000, 0), (1, 1e9)])
+@pytest.mark.thorough(but=1)
 def test_units_and_offsets_do_not_matter(template, scale, offset):
     if isinstance(template, bm.StackedClassifier):
         offset = 0  # its warps take a positive column's zero as meaningful
@@ -62,6 +63,7 @@ def test_iris_in_metres_is_not_singular(covariance, shared):
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_every_numeric_type_is_computed_in_float64(template):
     frame = pd.DataFrame(
         {
@@ -89,6 +91,7 @@ def test_every_numeric_type_is_computed_in_float64(template):
         lambda X: xr.Dataset({"a": ("row", X[:, 0]), "b": ("row", X[:, 1])}),
     ],
 )
+@pytest.mark.thorough(but=1)
 def test_every_kind_of_table_is_read_and_left_unchanged(template, convert):
     values = X.copy()
     found = probabilities(template, convert(values), pl.Series(y))
@@ -118,6 +121,7 @@ def test_the_default_fits_what_the_mle_cannot(case):
 
 @every_classifier
 @pytest.mark.parametrize("case", degenerate_cases())
+@pytest.mark.thorough(but=1)
 def test_every_classifier_fits_degenerate_data(template, case):
     X, y, _ = degenerate_cases()[case]
     assert probabilities(template, X, y).shape == (len(y), 2)
@@ -125,6 +129,7 @@ def test_every_classifier_fits_degenerate_data(template, case):
 
 @every_classifier
 @pytest.mark.parametrize("idle", [7.1, np.nan, np.where(y, 0.3, 0.1 + 0.2)])
+@pytest.mark.thorough(but=1)
 def test_a_constant_or_empty_column_is_ignored_with_a_warning(template, idle):
     with pytest.warns(bm.DataWarning, match="'idle' are constant or empty") as caught:
         clf = clone(template).fit(FRAME.assign(idle=idle), y)
@@ -147,6 +152,7 @@ FAR = [[1e6, 0], [1e200, -3e200], [0, -1.7e308]]
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_far_cases_get_finite_probabilities(template):
     assert probabilities(template, X, y, FAR).shape == (3, 2)
 
@@ -166,6 +172,7 @@ def test_a_far_case_keeps_its_direction():
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_a_case_with_nothing_measured_gets_the_class_prior(template):
     clf = clone(template).fit(FRAME[:45], y[:45])
     cases = pd.DataFrame({"a": [pd.NA, None, 1.0], "b": pd.array([None] * 3, dtype="Float64")})
@@ -181,7 +188,8 @@ def test_a_case_with_nothing_measured_gets_the_class_prior(template):
         (np.where(np.arange(60) == 4, np.inf, 1.0), "inf in row.s. 4"),
         (["1,5", "2"] * 30, "'1,5'.*decimal=','"),
         (["1.5", "2"] * 30, "'1.5'.*to_numeric"),
-        ([1.5] * 59 + ["n.d."], "'n.d.'.*na_values"),
+        ([1.5] * 59 + ["absent"], "'absent'.*na_values"),
+        ([1.5] * 59 + ["n.d."], "'n.d.'.*censored=.*never measured"),
         (["2024-01-31"] * 60, "'2024-01-31'.*to_datetime"),
         (pd.date_range("2024", periods=60), "2024-01-01.*to_datetime"),
         ([datetime.timedelta(1)] * 60, "1 days.*durations"),
@@ -199,6 +207,7 @@ def test_a_model_without_categories_names_one_that_has_them(template):
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_columns_are_matched_by_name(template):
     clf = clone(template).fit(FRAME, y)
     shuffled = FRAME.assign(note="text")[["note", "b", "a"]]
@@ -254,6 +263,7 @@ def test_labels_that_are_alike_are_refused(template):
         (np.array(["bénin", "悪性 $x$ <b>/"])[y], "U"),
     ],
 )
+@pytest.mark.thorough(but=1)
 def test_labels_keep_their_type_also_in_a_file(template, labels, kind, tmp_path):
     clf = clone(template).fit(X, labels)
     clf.save(tmp_path / "model.nc", include_rows=True)
@@ -264,6 +274,7 @@ def test_labels_keep_their_type_also_in_a_file(template, labels, kind, tmp_path)
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_class_priors_are_checked_and_zero_is_exact(template):
     for prior in ({0: -0.1, 1: 1.1}, {0: 1}, {0: 0.5, 1: 0.4}, [0.5, 0.5], "equal"):
         with pytest.raises(bm.InputError, match="class_prior"):
@@ -274,6 +285,7 @@ def test_class_priors_are_checked_and_zero_is_exact(template):
 
 
 @every_shape
+@pytest.mark.thorough(but=1)
 def test_a_zero_prior_leaves_no_doubt(covariance, shared):
     predictive = gaussian(covariance, shared).fit(X, y).predictive(X, class_prior={0: 1, 1: 0})
     found = predictive.uncertainty(bm.Loss([[0, 5], [0, 1]], actions=[*"ab"], classes=[0, 1]))
@@ -283,6 +295,7 @@ def test_a_zero_prior_leaves_no_doubt(covariance, shared):
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_an_answer_never_depends_on_its_batch(template):
     clf = clone(template).fit(X, y)
     many = clf.predict_proba(np.tile(X, (1000, 1)))
@@ -292,6 +305,7 @@ def test_an_answer_never_depends_on_its_batch(template):
 
 @every_classifier
 @allow_copies
+@pytest.mark.thorough(but=1)
 def test_weights_are_frequencies(template):
     weights = np.random.default_rng(0).integers(0, 4, 60)
     expected = probabilities(template, X.repeat(weights, axis=0), y.repeat(weights), X)
@@ -341,6 +355,7 @@ def test_an_expert_may_name_classes_and_features():
     np.testing.assert_allclose(probabilities(gaussian(prior=by_name), FRAME, y), expected)
 
 
+@pytest.mark.thorough
 def test_sizes_past_the_limits_are_refused_with_a_way_out():
     rng = np.random.default_rng(0)
     with pytest.raises(bm.InputError, match="ID column"):
@@ -403,6 +418,7 @@ def test_a_saved_row_number_is_not_used_in_silence():
         fit_file(TABLE.to_csv())
 
 
+@pytest.mark.thorough
 def test_work_that_would_not_fit_in_memory_is_refused_first():
     rng = np.random.default_rng(0)
     clf = gaussian().fit(rng.normal(size=(1200, 1)), np.arange(1200) % 400)

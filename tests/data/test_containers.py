@@ -53,6 +53,7 @@ TEXT = {
 
 
 @pytest.mark.parametrize("kind", TEXT)
+@pytest.mark.thorough
 def test_arrows_text_is_categories_labels_and_groups(kind, tmp_path):
     column = arrow(TEXT[kind])
     frame = X.assign(c=column)
@@ -78,6 +79,7 @@ LISTED = {
 
 
 @pytest.mark.parametrize("kind", LISTED)
+@pytest.mark.thorough(but=1)
 def test_any_listed_column_is_its_categories(kind, tmp_path):
     frame = X.assign(c=LISTED[kind])
     clf = gaussian(categorical=["c"]).fit(frame, y)
@@ -111,6 +113,7 @@ def test_a_date_is_one_level_as_a_date_a_timestamp_or_text():
         keys_of,
     ],
 )
+@pytest.mark.thorough
 def test_any_container_of_names_fits_and_saves(kind, holder, tmp_path):
     frame = X.assign(c=codes)
     found = through_a_file(kind(categorical=holder(["c"])).fit(frame, y), frame, tmp_path)
@@ -118,6 +121,7 @@ def test_any_container_of_names_fits_and_saves(kind, holder, tmp_path):
 
 
 @pytest.mark.parametrize("holder", [pd.Index, pl.Series, pa.array, xr.DataArray])
+@pytest.mark.thorough(but=1)
 def test_any_container_of_numbers_fits_and_saves(holder, tmp_path):
     rows, labels = make()
     prior = bm.ConjugatePrior(mean=holder([9.0, 11.0]), mean_strength=5)
@@ -179,7 +183,7 @@ def test_a_file_that_was_not_split_names_its_separator(separator, decimal):
 @pytest.mark.parametrize("cell", ["<0.7", "> 500", "<LOD", "\u22640.5"])
 def test_a_bound_is_not_called_a_gap(cell):
     column = ["n/a", cell, *map(str, x[2:])]
-    with pytest.raises(bm.InputError, match="is a bound and not a gap") as error:
+    with pytest.raises(bm.InputError, match="is censored and not missing") as error:
         gaussian().fit(pd.DataFrame({"level": column}), y)
     assert "na_values" not in str(error.value)
 
@@ -206,6 +210,7 @@ def test_options_for_a_sampler_that_never_runs_are_refused(options):
 @pytest.mark.parametrize(
     "clf", [gaussian(), gaussian(warp="log"), bm.StackedClassifier(), bm.DensityClassifier()]
 )
+@pytest.mark.thorough(but=1)
 def test_far_cases_are_set_against_the_true_range_at_the_users_line(clf, tmp_path):
     bills = pd.DataFrame({"bill": np.r_[19, 119, np.linspace(20, 110, 38)]})
     clf.fit(bills, y).save(tmp_path / "model.nc", include_rows=True)
@@ -218,6 +223,7 @@ def test_far_cases_are_set_against_the_true_range_at_the_users_line(clf, tmp_pat
         assert (note.category, note.filename) == (bm.DataWarning, __file__)
 
 
+@pytest.mark.thorough
 def test_a_check_uses_the_arguments_of_the_fit(tmp_path):
     rows, labels = make()
     clf = gaussian(prior=bm.ConjugatePrior()).fit(rows, labels)

@@ -34,6 +34,7 @@ def with_cells(value, rows=(3, 40)):
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_a_code_for_a_gap_is_refused_in_training_and_in_new_cases(template):
     with pytest.raises(bm.InputError, match="'b' of X holds -999.*NaN"):
         clone(template).fit(with_cells(-999), y)
@@ -85,6 +86,7 @@ def test_a_real_99_skew_and_far_classes_are_no_strays(recwarn):
 
 
 @every_decider
+@pytest.mark.thorough(but=1)
 def test_cases_in_other_units_get_a_warning_and_a_policy_refuses_them(template, tmp_path):
     cases = FRAME.assign(b=FRAME["b"] * 2.54)
     clf = clone(template).fit(FRAME, y)

@@ -29,6 +29,7 @@ def some(values, slip):
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_labels_with_slips_are_the_same_classes(template):
     typed = np.array([[*SLIPS.values(), str][at % 4](x) for at, x in enumerate(LABELS)])
     clean, found = (clone(template).fit(X, labels) for labels in (LABELS, typed))

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesmodels as bm
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.numerics.arrays import map_blocks
+from bayesmodels.numerics import map_blocks
 
 X, y = make((2000, 1500), 3)
 FRAME = pd.DataFrame(X, columns=[*"abc"], index=np.arange(3500) * 2)
@@ -28,13 +28,14 @@ def assert_same_fit(found, expected, cases=X):
 
 @every_shape
 @pytest.mark.parametrize("options", [{"temperature": "auto"}, {"method": "mle"}])
+@pytest.mark.thorough(but=2)
 def test_any_split_of_the_rows_equals_one_fit(covariance, shared, options):
     weights = np.random.default_rng(0).integers(1, 3, len(y))
     clf = gaussian(covariance, shared, **options)
     for rows in np.split(np.arange(len(y)), [1, 2, 900, 2001, 2003, 3000]):  # sorted by class
         clf.partial_fit(X[rows], y[rows], sample_weight=weights[rows])
     assert_same_fit(clf, gaussian(covariance, shared, **options).fit(X, y, weights))
-    assert len(fitted_model(clf).training.likelihood.tally.sample) == 1000
+    assert len(fitted_model(clf).likelihood.stats.sample) == 1000
 
 
 def test_merging_is_stable_at_a_large_offset():

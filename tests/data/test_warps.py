@@ -58,6 +58,7 @@ def test_auto_leaves_gaussian_classes_alone():
     assert len(warped) <= stats.binom(400, 0.05).isf(1e-3)
 
 
+@pytest.mark.thorough
 def test_auto_takes_zeros_ties_and_gaps():
     counts = np.random.default_rng(0).negative_binomial(1, 0.2, 200) * 1.0
     counts[::11] = np.nan

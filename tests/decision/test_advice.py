@@ -28,6 +28,7 @@ def log_odds(clf, cases):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.thorough
 def test_contributions_are_the_mean_over_all_orderings(name):
     clf = MODELS[name]()
     cases = GAPPY[clf.feature_names_in_][:8]
@@ -79,6 +80,7 @@ def test_sampled_contributions_add_up_and_state_their_error(monkeypatch):
     assert errors.std() > 0.5
 
 
+@pytest.mark.thorough
 def test_reasons_add_up_under_gibbs_sampling_and_where_a_density_is_zero():
     clf = gaussian().fit(GAPPY, y)
     found = clf.reasons(GAPPY[:9], towards=1)
@@ -127,6 +129,7 @@ def test_a_categorys_value_is_the_sum_over_its_levels_under_each_cases_costs():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.thorough
 def test_the_value_is_never_negative_and_comes_true_on_average(name):
     clf = MODELS[name]()
     cases, labels = mixed(600, seed=7)
@@ -146,6 +149,7 @@ def test_a_model_with_no_proper_density_says_so():
         clf.value_of_measuring(X.assign(lab=np.nan))
 
 
+@pytest.mark.thorough
 def test_the_error_of_reasons_includes_that_of_gibbs_sampling():
     rows, labels = make((15, 15), 3)
     rows[np.random.default_rng(0).random(rows.shape) < 0.15] = np.nan

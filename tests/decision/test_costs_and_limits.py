@@ -79,6 +79,7 @@ def test_what_does_not_fit_is_an_error(call, message):
 
 
 @pytest.mark.parametrize("limits", [None, {"review": 0.1}])
+@pytest.mark.thorough(but=1)
 def test_compare_and_the_scorer_follow_each_splits_rows(limits):
     folds = KFold(3, shuffle=True, random_state=0)
     expected = []
@@ -107,6 +108,7 @@ def least_total(risk, most):
 @pytest.mark.parametrize(
     "limits", [{0: 1}, {1: 0}, {0: 2, 1: 1}, {0: 1, 1: 1, 2: 1}, {0: 2, 1: 2, 2: 1, 3: 2}], ids=str
 )
+@pytest.mark.thorough(but=2)
 def test_limits_give_the_best_of_all_assignments(seed, limits):
     rng = np.random.default_rng(seed)
     unit = 10.0 ** rng.integers(-12, 12)

@@ -68,6 +68,7 @@ def test_no_action_has_lower_risk_than_the_decision(seed):
 
 @every_shape
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.thorough(but=6)
 def test_units_offsets_and_row_order_change_nothing(covariance, shared, seed):
     X, y = make((12, 20), 3, seed=seed)
     rng = np.random.default_rng(seed)

@@ -25,7 +25,7 @@ from support import (
 )
 
 import bayesmodels as bm
-from bayesmodels.numerics import arrays
+from bayesmodels import numerics as arrays
 
 
 def test_the_worked_example():
@@ -71,11 +71,13 @@ def assert_matches_brute_force(X, y, covariance, shared, count, loss, temperatur
 
 @every_shape_slow_but(("full", False))
 @pytest.mark.parametrize("size", slow_but([2], [1, 2]))
+@pytest.mark.thorough
 def test_the_split_matches_a_million_weighted_draws(covariance, shared, size):
     assert_matches_brute_force(*make((5, 8), size), covariance, shared, 1_000_000, TRIAGE)
 
 
 @every_shape
+@pytest.mark.thorough
 def test_the_split_with_more_features_than_classes_and_a_temperature(covariance, shared):
     loss = bm.Loss.zero_one(range(3)).with_reject(0.3)
     assert_matches_brute_force(*make((9, 12, 10), 5), covariance, shared, 100_000, loss, 1.5)
@@ -209,6 +211,7 @@ def test_typicality_sees_the_outlier_that_epistemic_uncertainty_misses():
 
 @every_shape
 @pytest.mark.filterwarnings("ignore:.*effective draws")
+@pytest.mark.thorough(but=1)
 def test_a_missing_feature_is_integrated_out(covariance, shared):
     X, y = make((6, 9))
     clf = textbook(covariance, shared, draws=20_000).fit(X, y)
@@ -233,6 +236,7 @@ def test_a_missing_feature_is_integrated_out(covariance, shared):
 @every_shape
 @pytest.mark.filterwarnings("ignore:.*(effective draws|rows to calibrate)")
 @allow_blank_cases
+@pytest.mark.thorough
 def test_a_result_depends_on_neither_batch_nor_block(covariance, shared, monkeypatch):
     X, y = make((10, 12, 9), 4)
     cases = np.where(np.random.default_rng(0).random(X.shape) < 0.4, np.nan, X)
@@ -267,6 +271,7 @@ def test_one_fit_repeats_itself_and_so_does_one_seed():
     assert not unseeded.uncertainty(X).identical(textbook().fit(X, y).uncertainty(X))
 
 
+@pytest.mark.thorough
 def test_draws_are_never_all_held_at_once():
     X, y = make((3000, 3000))
     clf = textbook().fit(X, y)

@@ -45,6 +45,7 @@ def by_case(X):
 
 @pytest.mark.filterwarnings("ignore:Every class density is zero")
 @pytest.mark.parametrize("model", classifiers(), ids=name_of)
+@pytest.mark.thorough(but=1)
 def test_it_decides_as_its_model_does_and_saves_whole(model, tmp_path):
     use = {"class_prior": {"ill": 0.2, "well": 0.8}, "limits": {"refer": 0.05}}
     policy = bm.Policy(model.fit(X, y), LOSS, **use)
@@ -296,6 +297,7 @@ def test_the_audit_counts_as_one_would_by_hand():
         policy.audit(cases[labels == "well"], labels[labels == "well"])
 
 
+@pytest.mark.thorough
 def test_the_audit_applies_a_limit_at_the_prevalence():
     shares = {"ill": 0.2, "well": 0.8}
     policy = bm.Policy(KNOWN, LOSS, class_prior=shares, limits={"refer": 0.05})
@@ -332,6 +334,7 @@ def test_labels_are_checked_against_the_index_of_a_series():
         policy.audit(shuffled, labels)
 
 
+@pytest.mark.thorough
 def test_an_audit_is_at_the_prevalence_that_the_model_was_given_in_any_way():
     rare = {"ill": 0.05, "well": 0.95}
     assigned = bm.DensityClassifier().fit(*patients(200, 0))

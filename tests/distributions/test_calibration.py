@@ -12,19 +12,19 @@ from support import allow_copies, allow_empty_bins, every_shape, gaussian, make,
 import bayesmodels as bm
 from bayesmodels.data.folds import Folds, distinct_rows
 from bayesmodels.data.sufficient_stats import class_statistics
-from bayesmodels.data.tables import LabelledRows
-from bayesmodels.distributions.bayes_theorem import narrowed
+from bayesmodels.data.tables import Data
 from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate
+from bayesmodels.distributions.class_posterior import narrowed
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.inference import held_out
-from bayesmodels.inference.held_out import cross_validated
+from bayesmodels.gaussian.posterior import Sampling
+from bayesmodels.inference.held_out import HeldOut
 
 STATED = bm.ConjugatePrior(pooling=0.3, strength=2, covariance=[1.0, 4.0, 2.0])
 
 
 def folds_of(X, y):
-    rows = LabelledRows(X, y)
-    return Folds.of(distinct_rows(rows), rows.counts(y.max() + 1))
+    rows = Data.of(X, codes=y)
+    return Folds.of(distinct_rows(rows), rows.counts)
 
 
 def fold_of_each(X, y):
@@ -52,14 +52,14 @@ def test_the_folds_ignore_units_and_orders_and_keep_copies_together():
     assert np.bincount(plain).max() - np.bincount(plain).min() <= 2
     assert fold_of_each(X[::-1, ::-1] * [-1e6, 1, 1e-3] + 7, 1 - y[::-1]) == plain[::-1]
     copied = folds_of(np.vstack([X, X[:5]]), np.r_[y, y[:5]])
-    assert sum(len(kept) for _, kept in copied) == 4 * 35
+    assert (~copied.masks).sum() == 4 * 35
     assert copied.weights.sum() == pytest.approx(35)
 
 
 def test_a_class_keeps_a_row_in_every_fold_and_a_large_table_needs_one_fold():
     small = folds_of(*make((1, 2, 20), 2))
     assert (small.fold[small.rows.codes == 0] == -1).all()
-    assert all((kept.counts(3) >= 1).all() for _, kept in small)
+    assert all((small.rows.take(~held).counts >= 1).all() for held in small.masks)
     large = folds_of(*make((9000, 12000), 2))
     assert set(large.fold) == {-1, 0}
     assert 800 < large.weights.sum() <= 1000
@@ -70,11 +70,12 @@ def test_a_class_keeps_a_row_in_every_fold_and_a_large_table_needs_one_fold():
 
 @pytest.mark.parametrize("correlated", [False, True])
 def test_taking_rows_from_statistics_undoes_adding_them(correlated):
-    rows = LabelledRows(*make((5, 30, 30), 3))
+    X, y = make((5, 30, 30), 3)
+    rows = Data.of(X, codes=y)
     part = np.arange(65) % 3 == 0
     part[:5] = True
     whole, some, rest = (
-        class_statistics(rows.take(x), 3, correlated=correlated) for x in (slice(None), part, ~part)
+        class_statistics(rows.take(x), correlated=correlated) for x in (slice(None), part, ~part)
     )
     found = whole.without(some)
     np.testing.assert_allclose(found.count, rest.count)
@@ -87,10 +88,10 @@ def test_taking_rows_from_statistics_undoes_adding_them(correlated):
 def test_the_held_out_predictions_are_those_of_real_refits(covariance, shared, counts):
     X, y = make(counts, 3)
     clf = gaussian(covariance, shared, prior=STATED, temperature=1)
-    model = fitted_model(clf.fit(X, y)).training.closed_form
-    found = cross_validated(model, None, "posterior", [(0, 0)], [0]).log_density[0]
-    folds = held_out._folds(model.likelihood)
-    for held, _ in folds:
+    fit = fitted_model(clf.fit(X, y))
+    held_out = HeldOut(fit.likelihood, fit.prior, fit.closed_form, fit.posterior, "posterior", None)
+    found, folds = held_out.predictions([Calibration()]).log_density[0], held_out._folds()
+    for held in folds.masks:
         cases = folds.rows.values[held]
         kept = ~np.isin(X[:, 0], cases[:, 0])
         expected = clf.fit(X[kept], y[kept]).explain(cases)["log_likelihood"]
@@ -102,15 +103,18 @@ def test_reweighted_draws_give_leave_one_out():
     prior = bm.ConjugatePrior(pooling=0, strength=2, covariance=1)
     clf = gaussian(prior=prior, temperature=1, draws=5000)
     fit = fitted_model(clf.fit(X, y))
-    likelihood = fit.training.likelihood
-    found = held_out.by_reweighting(likelihood, fit.draw(), None, [(0, 0)]).log_density[0].T
-    cases = likelihood.tally.sample.values
+    likelihood = fit.likelihood
+    held_out = HeldOut(
+        likelihood, fit.prior, None, fit.posterior, "posterior", Sampling(2000, 1, 0, False, {})
+    )
+    found = held_out.predictions([Calibration()]).log_density[0].T
+    cases = likelihood.stats.sample.values
     in_sample = clf.explain(cases)["log_likelihood"].to_numpy()
     expected = np.vstack(
         [clf.fit(X[X[:, 0] != x], y[X[:, 0] != x]).explain([x])["log_likelihood"] for x in cases]
     )
-    own = np.arange(len(y)), likelihood.tally.sample.codes
-    # Leaving a row out matters far more than the Monte Carlo error of 20,000 draws.
+    own = np.arange(len(y)), likelihood.stats.sample.codes
+    # Leaving a row out matters far more than the Monte Carlo error of 2,000 draws.
     assert abs(found - expected)[own].mean() < 0.1 * abs(in_sample - expected)[own].mean()
 
 
@@ -228,6 +232,7 @@ def test_calibration_changes_no_parameter():
 
 @pytest.mark.parametrize("gaps", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore:1 of 5 cases rest on fewer")  # with gaps, one lies far out
+@pytest.mark.thorough
 def test_every_method_speaks_of_the_calibrated_prediction(gaps):
     X, y = load_breast_cancer(return_X_y=True)
     X, y, cases = X[:120, :6].copy(), y[:120], X[120:, :6]
@@ -267,7 +272,7 @@ def test_evidence_that_is_counted_eight_times_does_not_inflate_what_is_left_to_l
 def test_prevalence_rests_on_calibrated_held_out_rows():
     X, y = repeated_evidence(4300)
     clf = gaussian("diagonal").fit(X[:300], y[:300])
-    probability, codes, _ = fitted_model(clf).training.held_rows
+    probability, codes, _ = fitted_model(clf).held_rows
     held, new = probability[codes == 1, 1], clf.predict_proba(X[301::2])[:, 1]
     assert stats.ks_2samp(held, new).pvalue > 1e-3
 
@@ -283,6 +288,7 @@ def test_prevalence_rests_on_calibrated_held_out_rows():
 )
 @allow_empty_bins
 @pytest.mark.filterwarnings("ignore:This model has no posterior draws")
+@pytest.mark.thorough(but=1)
 def test_any_density_is_calibrated_and_rules_no_class_out(density):
     X, y = repeated_evidence(2200)
     X = X[:, : 1 if isinstance(density, bm.HistogramDensity) else 3]

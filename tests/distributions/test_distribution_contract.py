@@ -12,16 +12,16 @@ from support import SHAPES, draws_dataset, flat_draws, gaussian, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.distributions.base import Distribution, DrawPlan
-from bayesmodels.distributions.bayes_theorem import allocate
 from bayesmodels.distributions.calibration import Pooled, Replaced
-from bayesmodels.distributions.fitted import FittedModel
+from bayesmodels.distributions.class_posterior import allocate
+from bayesmodels.distributions.fit import Fit
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.gaussian.conjugate_prior import ConjugateMixture
 from bayesmodels.gaussian.covariance_shapes import Full
 from bayesmodels.gaussian.predictive_density import WideConjugate
 from bayesmodels.stacking.families import StudentKernels
 from bayesmodels.storage.formats import FORMATS
-from bayesmodels.storage.records import decode, encode
+from bayesmodels.storage.netcdf import decode, encode
 
 X, y = make((14, 20))
 CASES = np.vstack([X[[0, -1]], X.mean(axis=0)])
@@ -115,7 +115,7 @@ every_proper = pytest.mark.parametrize(
 @cache
 def model(name):
     made = ESTIMATORS[name]()
-    return made if isinstance(made, FittedModel) else fitted_model(made)
+    return made if isinstance(made, Fit) else fitted_model(made)
 
 
 def densities(name):
@@ -128,6 +128,7 @@ def kinds_within(distribution):
     return {type(distribution)}.union(*(kinds_within(part) for part in inner if part))
 
 
+@pytest.mark.thorough
 def test_every_kind_of_distribution_is_listed():
     listed = set().union(*(kinds_within(densities(name)) for name in ESTIMATORS))
     assert listed - {Replaced, Pooled} == {
@@ -140,6 +141,7 @@ def cases(name):
 
 
 @every
+@pytest.mark.thorough(but=3)
 def test_a_case_is_scored_alone_and_log_odds_differ_by_a_constant(name):
     together = densities(name).log_density(cases(name))
     assert together.shape == (2, 3)
@@ -150,6 +152,7 @@ def test_a_case_is_scored_alone_and_log_odds_differ_by_a_constant(name):
 
 
 @every_proper
+@pytest.mark.thorough(but=1)
 def test_the_marginal_is_the_integral_and_integrates_to_one(name):
     grid = 10 + np.sinh(np.linspace(-9, 9, 20_001))
     line = np.column_stack([np.full_like(grid, CASES[2, 0]), grid])
@@ -164,6 +167,7 @@ def test_the_marginal_is_the_integral_and_integrates_to_one(name):
 
 
 @every_proper
+@pytest.mark.thorough(but=2)
 def test_samples_follow_the_density(name):
     if name in UNSAMPLED:
         with pytest.raises(bm.InputError, match="can be sampled"):
@@ -198,6 +202,7 @@ def test_each_way_that_it_draws_is_listed(name):
 
 
 @pytest.mark.parametrize(("name", "conditioned"), WAYS_TO_DRAW)
+@pytest.mark.thorough(but=8)
 def test_draws_average_to_the_probabilities(name, conditioned):
     found = densities(name)
     weights = model(name).weights

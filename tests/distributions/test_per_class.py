@@ -9,8 +9,7 @@ from sklearn.base import BaseEstimator
 from support import TRIAGE, allow_blank_cases, gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.distributions.base import DrawPlan, FixedWeights
-from bayesmodels.distributions.composite import PerClass
+from bayesmodels.distributions.base import DrawPlan, FixedWeights, PerClass
 from bayesmodels.estimators.base import fitted_model
 
 X, y = make((9, 14))
@@ -20,6 +19,7 @@ PRIOR = bm.ReferencePrior()
 @pytest.mark.parametrize("covariance", ["full", "diagonal", "spherical"])
 @pytest.mark.parametrize("class_prior", [None, {0: 0.9, 1: 0.1}])
 @allow_blank_cases
+@pytest.mark.thorough(but=1)
 def test_its_uncertainty_is_the_gaussian_classifiers(covariance, class_prior):
     cases = np.array([X.mean(axis=0), X[0], [X[-1, 0], np.nan], [np.nan, np.nan]])
     density = bm.GaussianDensity(covariance=covariance, prior=PRIOR)

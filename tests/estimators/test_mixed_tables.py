@@ -82,6 +82,7 @@ def test_the_summary_of_a_share_is_its_beta_posterior():
 
 
 @pytest.mark.parametrize("name", ["mixed", "text alone", "warped"])
+@pytest.mark.thorough
 def test_the_doubt_is_that_of_weighted_posterior_draws(name):
     table, options = TABLES[name]
     clf = textbook(draws=5000, **options).fit(table, y)
@@ -101,6 +102,7 @@ def test_the_doubt_is_that_of_weighted_posterior_draws(name):
 
 
 @every_table
+@pytest.mark.thorough
 def test_every_method_works_and_survives_saving(name, tmp_path):
     clf, table = fitted(name)
     clf.save(tmp_path / "model.nc", include_rows=True)
@@ -119,6 +121,7 @@ def test_every_method_works_and_survives_saving(name, tmp_path):
 
 
 @every_table
+@pytest.mark.thorough(but=1)
 def test_samples_are_in_the_users_terms(name):
     clf, table = fitted(name)
     rows, labels = clf.sample(4000)
@@ -141,6 +144,7 @@ def test_a_level_that_no_class_expects_is_not_typical():
 
 @pytest.mark.parametrize("name", ["mixed", "text alone", "warped"])
 @pytest.mark.usefixtures("uncompiled")
+@pytest.mark.thorough(but=1)
 def test_pymc_states_the_whole_model(name):
     table, options = TABLES[name]
     clf = gaussian(draws=3, chains=1, **options).fit(table, y)
@@ -204,6 +208,7 @@ def test_batches_and_dask_equal_one_fit(n):
     np.testing.assert_allclose(found, whole.predict_proba(table))
 
 
+@pytest.mark.thorough
 def test_compare_takes_the_table_as_it_comes():
     result = bm.compare(X, y, TRIAGE, cv=2, random_state=0)
     assert (result.table["failed_splits"] == 0).all()

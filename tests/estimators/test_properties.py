@@ -68,6 +68,7 @@ def repeated(examples):
     return settings(max_examples=examples, deadline=None, derandomize=True, database=None)
 
 
+@pytest.mark.thorough
 def test_gaussian_classifiers():
     fitted = {"proper prior": [], "no prior": []}
 

@@ -30,6 +30,7 @@ def exemptions(estimator):
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.BayesModelsWarning")
 @parametrize_with_checks(classifiers()[:1])
+@pytest.mark.thorough(but=4)
 def test_the_gaussian_classifier_passes_the_estimator_checks(estimator, check):
     check(estimator)
 
@@ -49,6 +50,7 @@ def test_the_others_pass_the_estimator_checks(estimator, check):
 
 
 @every_classifier
+@pytest.mark.thorough
 def test_meta_estimators(template):
     pipeline = make_pipeline(StandardScaler(), template)
     found = cross_val_predict(pipeline, X, y, cv=3, method="predict_proba")
@@ -70,6 +72,7 @@ def test_a_search_tunes_the_prior_by_loss():
 
 
 @every_classifier
+@pytest.mark.thorough(but=1)
 def test_a_failed_fit_leaves_the_estimator_as_it_was(template):
     clf = clone(template)
     for _ in range(2):

@@ -15,12 +15,12 @@ from sklearn.pipeline import make_pipeline
 from support import TRIAGE, allow_telling_gaps, gaussian, make, mixed
 
 import bayesmodels as bm
-from bayesmodels.data.categories import ColumnRoles
+from bayesmodels.data.labels import ColumnRoles
 from bayesmodels.data.reading import read_training
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.gaussian.covariance_shapes import SHAPES
-from bayesmodels.stacking.families import FAMILIES, Design, StudentKernels
-from bayesmodels.stacking.weights import Validation, stacking_weights
+from bayesmodels.stacking.families import FAMILIES, Encoded, StudentKernels
+from bayesmodels.stacking.fitting import plan_folds, stacking_weights
 
 X, y = mixed(90)
 X = X.mask(np.random.default_rng(1).random(X.shape) < 0.05)
@@ -61,12 +61,11 @@ def test_stacking_weights_maximise_the_held_out_score():
 @pytest.mark.parametrize("kind", FAMILIES, ids=lambda kind: kind.__name__)
 def test_a_family_scores_the_members_that_it_builds(kind):
     training = read_training(*mixed(40), None, roles=ColumnRoles())
-    design = Design.of(training.rows, training.columns, 2)
-    held = Validation.of(design, None, design.rows.counts(2)).held
-    family = kind(design)
+    encoded, held = plan_folds(Encoded.of(training), training.counts)
+    family = kind(encoded)
     scored = family.log_densities(replace(held, copies=0 * held.copies))
     for candidate in (0, len(scored) - 1):
-        built = family.member(candidate).log_density(training.rows.values)
+        built = family.member(candidate).log_density(training.values)
         np.testing.assert_allclose(scored[candidate], built, rtol=1e-9)
 
 
@@ -91,6 +90,7 @@ def test_the_probabilities_are_the_weighted_mean_of_tempered_members():
 
 
 @pytest.mark.parametrize("n", [60, 2600])
+@pytest.mark.thorough
 def test_units_orders_and_names_change_nothing(n):
     table, labels = mixed(n)
     table.loc[::17, "lab"] = np.nan
@@ -146,6 +146,7 @@ def subjects(rng, count, repeats):
     return rows, labels.repeat(repeats), np.arange(count).repeat(repeats)
 
 
+@pytest.mark.thorough
 def test_groups_stop_repeated_measurements_from_passing_for_evidence():
     losses = []
     for seed in range(6):
@@ -199,6 +200,7 @@ def test_one_kind_of_column_is_enough(columns):
     assert np.isfinite(model.uncertainty(table[:3])["epistemic"]).all()
 
 
+@pytest.mark.thorough
 def test_the_models_disagreement_counts_as_epistemic_and_shrinks_with_rows(clf):
     ample = stack().fit(*mixed(1500))
     doubts = [model.uncertainty(CASES)["epistemic"].mean() for model in (clf, ample)]
@@ -207,6 +209,7 @@ def test_the_models_disagreement_counts_as_epistemic_and_shrinks_with_rows(clf):
     assert ((bounds["low"] <= p) & (p <= bounds["high"])).all()
 
 
+@pytest.mark.thorough
 def test_it_is_a_full_citizen(clf, tmp_path):
     clf.save(tmp_path / "model.nc", include_rows=True)
     loaded = bm.load(tmp_path / "model.nc")
@@ -225,10 +228,11 @@ def test_it_is_a_full_citizen(clf, tmp_path):
 
 def test_long_work_shows_its_progress(capsys):
     stack(progressbar=True).fit(X, y).predict_proba(mixed(5001)[0])
-    assert {"stack:", "predict:"} <= set(capsys.readouterr().err.split())
+    assert {"Refitting:", "predict:"} <= set(capsys.readouterr().err.split())
 
 
 @allow_telling_gaps
+@pytest.mark.thorough
 def test_gaps_that_depend_on_the_class_do_not_flatter_the_held_out_scores():
     rng, labels = np.random.default_rng(0), np.arange(4600) % 2
     rows = rng.normal(size=(4600, 3)) + 0.3 * labels[:, None]
@@ -240,6 +244,7 @@ def test_gaps_that_depend_on_the_class_do_not_flatter_the_held_out_scores():
     assert abs(found["mean"] - 0.5) < 4 * found["sd"]
 
 
+@pytest.mark.thorough
 def test_columns_that_repeat_each_other_give_no_confidence():
     losses = []
     for seed in range(4):
@@ -262,6 +267,7 @@ def test_a_large_table_of_text_alone():
 
 @allow_telling_gaps
 @pytest.mark.parametrize("blank", [0.8, 1.0])
+@pytest.mark.thorough(but=1)
 def test_that_a_value_was_recorded_is_no_evidence(blank):
     labels = np.arange(120) % 2
     shares, excesses = [], []

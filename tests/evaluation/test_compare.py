@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from support import TRIAGE, gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.evaluation.splits import Split, paired_error
+from bayesmodels.evaluation.comparison import Split, paired_error
 
 X, y = make((60, 40), 3, gap=1)
 MODELS = {"ours": gaussian(), "logistic": LogisticRegression()}
@@ -31,6 +31,7 @@ def on_column(column):
     return make_pipeline(make_column_transformer(("passthrough", [column])), gaussian(method="mle"))
 
 
+@pytest.mark.thorough
 def test_the_tables_match_a_calculation_by_hand():
     cv = StratifiedKFold(10)
     result = bm.compare(
@@ -88,6 +89,7 @@ def test_a_long_run_shows_its_progress(capsys, monkeypatch):
     assert "0/10" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_verdicts_tell_a_real_difference_from_none():
     models = {"guess": DummyClassifier(), "ours": gaussian(), "again": gaussian()}
     found = bm.compare(*make(gap=4), models=models, random_state=0).differences
@@ -205,6 +207,7 @@ def test_copies_stay_on_one_side():
 
 
 @pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.thorough
 def test_groups_reach_whatever_takes_them(routing):
     groups = np.arange(100) // 2
     models = {
@@ -217,4 +220,5 @@ def test_groups_reach_whatever_takes_them(routing):
         found = bm.compare(X, y, models=models, groups=groups, cv=[(train, test)])
     assert found.failures.empty
     stack = bm.StackedClassifier().fit(X[train], y[train], groups=groups[train])
-    np.testing.assert_allclose(found.predictions("stack")[1], stack.predict_proba(X[test]))
+    by_subject = stack.predict_proba(X[test]).reshape(-1, 2, 2).mean(axis=1)
+    np.testing.assert_allclose(found.predictions("stack")[1], by_subject)

@@ -89,6 +89,7 @@ def test_regions_and_risk_in_one_dimension(variances):
 
 @pytest.mark.parametrize(("size", "method"), [(2, "quadrature"), (4, "simulation")])
 @pytest.mark.parametrize("variance", [4, 4e-6])
+@pytest.mark.thorough(but=1)
 def test_idle_features_change_the_method_but_not_the_risk(size, method, variance):
     covariances = [np.eye(size), np.diag([variance, *[1] * (size - 1)])]
     found = bm.bayes_risk(known([np.zeros(size), np.eye(size)[0]], covariances, [0.8, 0.2]), TRIAGE)
@@ -107,6 +108,7 @@ def test_idle_features_change_the_method_but_not_the_risk(size, method, variance
     ],
 )
 @pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.thorough(but=1)
 def test_expected_risk_is_the_loss_on_endless_new_cases(classifier, size):
     truth = known([np.zeros(size), np.ones(size)], [np.eye(size), 2 * np.eye(size)], [0.7, 0.3])
     classifier.fit(*truth.sample(40, random_state=0))

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestCentroid
 from support import every_classifier, gaussian, make, plain
 
 import bayesmodels as bm
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.estimators.base import fitted_model
 
 X, y = plain(60)
@@ -26,6 +26,7 @@ ORDERS = [np.arange(100), np.arange(100)[::-1], np.random.default_rng(0).permuta
 
 
 @pytest.mark.parametrize("class_prior", [None, {0: 0.8, 1: 0.2}])
+@pytest.mark.thorough
 def test_an_audit_shares_the_last_places_among_tied_cases(class_prior):
     clf = gaussian().fit(SIGN[::3], ILL[::3])
     policy = bm.Policy(clf, LOSS, limits={"treat": 0.2}, class_prior=class_prior)
@@ -45,6 +46,7 @@ def test_compare_shares_the_last_places_among_tied_cases():
         assert found.confusion.loc["default", "treat"].tolist() == [5, 15]
 
 
+@pytest.mark.thorough
 def test_a_share_that_rounds_to_nothing_is_refused_and_compare_pools_it():
     clf = gaussian().fit(X, y)
     with pytest.raises(bm.InputError, match="at least 5.*shadow_price"):
@@ -63,6 +65,7 @@ def test_a_shadow_price_serves_single_cases_as_the_limit_serves_their_batch():
 
 @every_classifier
 @pytest.mark.filterwarnings("ignore::bayesmodels.BayesModelsWarning")
+@pytest.mark.thorough(but=1)
 def test_training_rows_are_refused_by_an_audit_and_a_bound(template, tmp_path):
     policy = bm.Policy(clone(template).fit(X[::2], y[::2]), LOSS)
     for rows in (slice(None, None, 2), slice(None, None, 4), slice(None)):
@@ -79,7 +82,7 @@ def test_coarse_new_rows_are_not_taken_for_training_rows():
     for seed in range(20):
         rows, labels = make((40, 40), 1 + seed % 3, seed=seed)
         model = fitted_model(gaussian().fit(rows[::2].round(), labels[::2]))
-        assert model.has_seen(LabelledRows(rows[1::2].round(), labels[1::2])) is False
+        assert model.has_seen(Data.of(rows[1::2].round())) is False
 
 
 @pytest.mark.parametrize("model", [gaussian(), LogisticRegression()], ids=["ours", "other"])

@@ -127,6 +127,7 @@ def test_a_mixed_batch_that_lacks_a_feature():
     assert abs(found["mean"] - 0.8) < 4 * found["sd"] < 0.3
 
 
+@pytest.mark.thorough
 def test_a_model_without_held_out_members_is_refused():
     with pytest.raises(bm.InputError, match="Pass held_out="):
         bm.prevalence(gaussian(method="mle", likelihood="student_t").fit(X, y), X)
@@ -143,6 +144,7 @@ def screening(rng, labels):
 
 @pytest.mark.parametrize("held_out", [False, True])
 @pytest.mark.parametrize("kind", [bm.GaussianClassifier, bm.StackedClassifier])
+@pytest.mark.thorough(but=1)
 def test_a_batch_that_lacks_the_best_column(kind, held_out):
     rng = np.random.default_rng(0)
     labels = np.arange(300) % 2
@@ -159,6 +161,7 @@ def test_a_batch_that_lacks_the_best_column(kind, held_out):
     ("kind", "held_out"),
     [(bm.GaussianClassifier, False), (bm.GaussianClassifier, True), (bm.StackedClassifier, False)],
 )
+@pytest.mark.thorough
 def test_gaps_that_depend_on_the_class_as_they_did_in_training(kind, held_out):
     def members(labels):
         rows = screening(rng, labels)
@@ -201,6 +204,7 @@ def test_a_batch_that_no_mixture_explains_is_refused():
         bm.prevalence(clf, beyond)
 
 
+@pytest.mark.thorough
 def test_few_cases_that_agree_give_no_false_winner():
     def on(column):
         model = gaussian(shared=True, method="mle")
@@ -244,6 +248,7 @@ def test_a_decision_curve_at_another_prevalence():
     assert found["act on all"] == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.thorough
 def test_one_gap_in_skewed_training_rows_changes_next_to_nothing():
     rng, y = np.random.default_rng(0), np.arange(600) % 2
     rows = rng.lognormal(y[:, None], 1, (600, 2))

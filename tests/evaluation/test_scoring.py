@@ -57,6 +57,7 @@ def test_a_tuned_threshold_minimises_the_loss():
     assert LOSS.costs[tuned.predict(X), y].mean() == pytest.approx(min(losses))
 
 
+@pytest.mark.thorough
 def test_threads_leave_the_warnings_of_the_process_alone():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

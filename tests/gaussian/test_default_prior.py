@@ -6,19 +6,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from probes import Probe, row_likelihood, sampled_model, specified
+from probes import Probe, row_likelihood, specified
 from scipy import optimize, stats
 from scipy.special import multigammaln, softmax
 from support import TRIAGE, allow_copies, every_shape, every_shape_slow_but, gaussian, make
 
 import bayesmodels as bm
 from bayesmodels import _compat
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.gaussian.covariance_shapes import SHAPES
 from bayesmodels.gaussian.default_prior import worth_of_scatter
 from bayesmodels.gaussian.laplace import Evidence
 from bayesmodels.inference.nuts import build
+from bayesmodels.pymc.fast_model import fast_model
 
 X, y = make((9, 14), 3)
 # The manual states that the closed form keeps within this many posterior sds of the model.
@@ -90,7 +91,7 @@ def light_tailed(counts, size):
     y = np.repeat(np.arange(len(counts)), counts)
     signs = np.column_stack([rng.permutation(len(y)) % 2 for _ in range(size)])
     rows = (signs + rng.uniform(size=signs.shape)) @ (np.eye(size) + 0.2) * (1 + y[:, None]) ** 0.7
-    assert worth_of_scatter(LabelledRows(rows, y), len(counts)) == 1
+    assert worth_of_scatter(Data.of(rows, codes=y)) == 1
     return rows * np.linspace(1, 2, size), y
 
 
@@ -170,7 +171,7 @@ def test_both_pymc_forms_have_the_stated_density(covariance, shared):
     specification = specified(X, y, covariance=covariance, shared=shared, prior=None)
     hyper = ["borrowing", "log_strength", "inverse_spread", "mean_log_scale", "log_scale"]
     sd = specification.data["pooled_sd"]
-    for model, width in ((build(specification), 100 * sd), (sampled_model(specification), None)):
+    for model, width in ((build(specification), 100 * sd), (fast_model(specification), None)):
         probe = Probe(model, ["weight", "mu", "cov", *hyper])
         rows, columns = np.tril_indices(3)
         free = {"full": rows >= 0, "diagonal": rows == columns, "spherical": rows == 0}[covariance]
@@ -204,12 +205,11 @@ def test_both_pymc_forms_have_the_stated_density(covariance, shared):
 
 
 @pytest.mark.compiles("default")
-@pytest.mark.on_every_stack
 def test_nuts_agrees_with_the_closed_form(tmp_path, capfd):
     far = X + 4 * X.std(axis=0) * np.isin(np.arange(len(X)), [0, 12])[:, None] * [1, -1, 1]
     frame = pd.DataFrame(far, columns=["a", "b", "c"])
     exact = gaussian().fit(frame, y)
-    assert fitted_model(exact).training.likelihood.worth < 1
+    assert fitted_model(exact).likelihood.worth < 1
     with warnings.catch_warnings(record=True) as caught:
         sampled = gaussian(engine="pymc").fit(frame, y)
     assert capfd.readouterr() == ("", "")
@@ -298,9 +298,9 @@ def test_a_class_borrows_correlations_only_from_classes_that_are_like_it():
 def test_a_scatter_is_worth_what_its_sampling_variance_says():
     rng = np.random.default_rng(0)
     for draw, kurtosis in ((rng.normal, 0), (rng.laplace, 3), (rng.logistic, 1.2)):
-        rows = LabelledRows(draw(size=(200_000, 3)), np.arange(200_000) % 2)
+        rows = Data.of(draw(size=(200_000, 3)), codes=np.arange(200_000) % 2)
         # The standard error of a Laplace sample's kurtosis is sqrt(1188 / n), or 1.5% of 2 + g.
-        assert worth_of_scatter(rows, 2) == pytest.approx(2 / (2 + kurtosis), rel=0.05)
+        assert worth_of_scatter(rows) == pytest.approx(2 / (2 + kurtosis), rel=0.05)
 
 
 def test_heavy_tails_widen_a_variances_interval_but_not_a_means():
@@ -308,7 +308,7 @@ def test_heavy_tails_widen_a_variances_interval_but_not_a_means():
     clf = gaussian().fit(rng.laplace(size=(800, 5)), y)
     table = clf.summary()
     ratio = (table["hdi_high"] - table["hdi_low"]) / (table["ci_high"] - table["ci_low"])
-    worth = fitted_model(clf).training.likelihood.worth
+    worth = fitted_model(clf).likelihood.worth
     assert worth < 0.6
     assert ratio["variance"].mean() == pytest.approx(worth**-0.5, rel=0.1)
     assert ratio["mu"].mean() == pytest.approx(1, rel=0.1)
@@ -317,6 +317,7 @@ def test_heavy_tails_widen_a_variances_interval_but_not_a_means():
 @pytest.mark.parametrize("rows", [4, 30, 3000])
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.filterwarnings("ignore::bayesmodels.DataWarning")
+@pytest.mark.thorough(but=2)
 def test_ties_and_sums_of_columns_leave_the_other_variances_as_they_are(rows, shared):
     X, y = make((rows, rows), 3)
     awkward = np.c_[X, X[:, 0] + X[:, 1], X[:, 2], np.where(y, 1.0, X[:, 0] ** 2)]

@@ -189,6 +189,7 @@ def test_a_linear_boundary_holds_far_along_itself():
     np.testing.assert_allclose(found, 1 / (1 + np.exp(-1)))
 
 
+@pytest.mark.thorough
 def test_the_exact_engine_loads_nothing_heavy_and_sets_no_filter():
     script = """
 import sys, warnings, sklearn.base, scipy.spatial, xarray, joblib, narwhals

@@ -40,6 +40,7 @@ def answers(options, weights):
     ],
     ids=["own", "shared", "expert mean"],
 )
+@pytest.mark.thorough(but=1)
 def test_the_answers_are_those_of_whole_matrices(options, weights, monkeypatch):
     wide, found, typicality = answers(options, weights)
     monkeypatch.setattr(sufficient_stats, "_FEWEST_WIDE", 1000)

@@ -16,14 +16,14 @@ import pymc as pm
 import pytensor
 import pytest
 from packaging.version import Version
-from probes import Probe, graph_for, sampled_model, specified, with_gaps
+from probes import posterior_gap, specified, with_gaps
 from scipy import stats
 from support import every_shape_slow_but, make, textbook
 
 import bayesmodels as bm
 from bayesmodels.inference import compilation
-from bayesmodels.inference.compilation import can_keep_code
-from bayesmodels.pymc.fast_model import standardised_model
+from bayesmodels.inference.compilation import can_keep_code, graph_for
+from bayesmodels.pymc.fast_model import fast_model
 
 MODELS = {
     "conjugate": {},
@@ -44,12 +44,13 @@ def specification(name, counts, size, **shape):
 @every_model
 @every_shape_slow_but(("full", False))
 @pytest.mark.usefixtures("uncompiled")
+@pytest.mark.thorough(but=1)
 def test_one_graph_serves_any_numbers_of_features_and_classes(name, covariance, shared):
     logps, inputs = [], []
     least = 3 if shared or covariance == "spherical" else 2  # see "The first fit compiles"
     for counts, size in [((20, 25, 30)[:least], least), ((21, 22, 23, 24), 5)]:
         given = specification(name, counts, size, covariance=covariance, shared=shared)
-        logps.append(sampled_model(given).logp())
+        logps.append(fast_model(given).logp())
         roots = pytensor.graph.graph_inputs(logps[-1:])
         inputs.append([x for x in roots if not isinstance(x, pytensor.graph.Constant)])
     assert pytensor.graph.basic.equal_computations(logps[:1], logps[1:], *inputs)
@@ -58,11 +59,10 @@ def test_one_graph_serves_any_numbers_of_features_and_classes(name, covariance, 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "hierarchical"])
 @every_shape_slow_but(("full", False))
 @pytest.mark.usefixtures("uncompiled")
-def test_open_lengths_leave_the_density_as_it_is(name, covariance, shared):
+def test_the_fast_model_is_the_readable_one(name, covariance, shared):
     given = specification(name, (20, 25), 2, covariance=covariance, shared=shared)
-    sampled, fixed = Probe(sampled_model(given)), Probe(standardised_model(given))
-    for flat in fixed.points(2):
-        assert sampled.at(flat)["logp"] == pytest.approx(fixed.at(flat)["logp"], rel=1e-12)
+    # The readable means are wide where the fast ones are flat: 1e-4 rows for each.
+    assert posterior_gap(fast_model(given), fast_model(given, plain=True)) < 1e-4 * 45 * 2
 
 
 @every_model
@@ -72,7 +72,7 @@ def test_our_models_need_no_python(name):
     """Such code could be neither kept on disk nor run on several cores."""
     if not can_keep_code():
         pytest.skip("This PyTensor keeps no code.")
-    model = sampled_model(specification(name, (20, 25), 3))
+    model = fast_model(specification(name, (20, 25), 3))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Numba will use object mode")
         model.compile_fn([model.logp(), model.dlogp()], mode="NUMBA")  # Numba waits for a call

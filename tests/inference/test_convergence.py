@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bayesmodels as bm
-from bayesmodels.inference.convergence import warn_of_failures
+from bayesmodels.gaussian.posterior import warn_of_failures
 
 
 def test_a_failed_check_shows_a_value_that_differs_from_its_limit():

@@ -6,11 +6,12 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from probes import graph_for, specified
+from probes import specified
 from sklearn.base import clone
 from support import gaussian, plain
 
 import bayesmodels as bm
+from bayesmodels.inference.compilation import graph_for
 
 X, y = plain()
 BOTH = ("label", "feature")
@@ -56,6 +57,7 @@ def graph_of(prior):
 
 @pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("mean", [pinned, bounded, symbolic, shared, long_constant])
+@pytest.mark.thorough(but=1)
 def test_a_graph_is_kept_only_for_the_same_values(mean):
     five, again, seven = (graph_of(bm.CustomPrior(partial(prior_with, mean, x))) for x in (5, 5, 7))
     assert again is five
@@ -75,7 +77,6 @@ def test_clones_share_a_graph(function):
 
 
 @pytest.mark.compiles("changed prior")
-@pytest.mark.on_every_stack
 def test_a_changed_prior_is_the_one_that_is_sampled():
     for value in (5, 7):
         prior = bm.CustomPrior(partial(prior_with, pinned, value))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import rank_calibration
 from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 from support import (
@@ -25,7 +26,6 @@ from support import (
 import bayesmodels as bm
 from bayesmodels import _compat
 from bayesmodels.inference import nuts
-from benchmarks import calibration
 
 pytestmark = pytest.mark.compiles("conjugate")
 
@@ -63,6 +63,7 @@ def test_nuts_agrees_with_exact_draws_and_is_silent(options, capfd, recwarn):
     assert_same_posterior(found, textbook(**options).fit(X, y))
 
 
+@pytest.mark.thorough
 def test_probabilities_come_from_the_nuts_draws(tmp_path):
     clf = textbook(engine="pymc").fit(X, y)
     weight, mu, cov = flat_draws(clf.posterior_)
@@ -77,6 +78,7 @@ def test_probabilities_come_from_the_nuts_draws(tmp_path):
     assert_survives_saving(clf, tmp_path / "model.nc")
 
 
+@pytest.mark.thorough
 def test_refits_swap_data_safely_across_threads(monkeypatch):
     template = textbook(engine="pymc")
     sets = [
@@ -201,13 +203,15 @@ def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
 @pytest.mark.parametrize(
     ("engine", "runs"), slow_but([("exact", 300)], [("exact", 300), ("pymc", 60)])
 )
+@pytest.mark.thorough
 def test_calibration_passes_the_posterior_and_fails_a_wrong_one(engine, runs):
-    assert calibration.least_p_value(calibration.ranks(engine, runs)) > 1e-3
-    assert calibration.least_p_value(calibration.ranks(engine, runs, copies=6)) < 1e-3
+    assert rank_calibration.least_p_value(rank_calibration.ranks(engine, runs)) > 1e-3
+    assert rank_calibration.least_p_value(rank_calibration.ranks(engine, runs, copies=6)) < 1e-3
 
 
 @pytest.mark.filterwarnings("ignore:`low_rank_modified_mass_matrix` is deprecated")
 @pytest.mark.parametrize("option", ["store_divergences", "low_rank_modified_mass_matrix"])
+@pytest.mark.thorough
 def test_nutpie_takes_its_own_options(option, tmp_path):
     clf = textbook(engine="pymc", sampler_kwargs={option: True}).fit(X, y)
     assert_survives_saving(clf, tmp_path / "model.nc")

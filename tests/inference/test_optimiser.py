@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("uncompiled")
 
 @every_shape
 @pytest.mark.parametrize("method", ["mle", "unbiased"])
+@pytest.mark.thorough(but=1)
 def test_the_optimiser_finds_the_closed_form(covariance, shared, method):
     X, y = make((6, 20_000, 30), 3)
     X = X * [1e-4, 1, 1e4] if covariance != "spherical" else X
@@ -35,6 +36,7 @@ def test_the_optimiser_starts_away_from_the_answer():
 
 
 @pytest.mark.parametrize("objective", [lambda x: (x.sum(), x * 0 + 1), lambda x: (np.nan, x)])
+@pytest.mark.thorough(but=1)
 def test_an_optimiser_that_fails_raises(objective):
     with pytest.raises(bm.FitError, match="no maximum"):
         nuts.maximise(objective, 3, 10)
@@ -54,6 +56,7 @@ def em(rows):
 
 
 @pytest.mark.parametrize("engine", ["pymc", "gibbs"])
+@pytest.mark.thorough
 def test_mle_with_missing_values_matches_em(engine):
     X, y = make((40, 50), 3)
     X = with_gaps(X)
@@ -73,6 +76,7 @@ def test_features_never_seen_together_have_no_mle():
         textbook(method="mle").fit(X, y)
 
 
+@pytest.mark.thorough
 def test_student_t_mle_matches_scipy():
     x = 5 + 2 * np.random.default_rng(0).standard_t(4, (400, 1))
     density = bm.GaussianDensity(method="mle", likelihood="student_t").fit(x)
@@ -84,6 +88,7 @@ def test_student_t_mle_matches_scipy():
 
 
 @pytest.mark.parametrize(("draw", "limit"), [("standard_cauchy", 2.1), ("random", 200)])
+@pytest.mark.thorough(but=1)
 def test_nu_stays_within_its_limits(draw, limit):
     x = getattr(np.random.default_rng(0), draw)((300, 2))
     table = bm.GaussianDensity(method="mle", likelihood="student_t").fit(x).summary()

@@ -35,6 +35,7 @@ X, y = make((40, 40))
     "template", [*PROPER, pytest.param(bm.KernelDensity(laplace), id="own")], ids=repr
 )
 @pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.thorough(but=3)
 def test_a_proper_density_integrates_to_one(template, size):
     density = clone(template).fit(X[:, :size])
     proposal = stats.multivariate_t(X.mean(0)[:size], np.cov(X.T)[:size, :size] * 2, 4, seed=0)
@@ -44,6 +45,7 @@ def test_a_proper_density_integrates_to_one(template, size):
 
 
 @pytest.mark.parametrize("template", PROPER, ids=repr)
+@pytest.mark.thorough(but=2)
 def test_marginals_and_samples_belong_to_the_density(template):
     density = clone(template).fit(X)
     grid = np.linspace(-30, 50, 40_001)
@@ -207,6 +209,7 @@ def test_kernel_uncertainty_is_the_bayesian_bootstrap():
 @pytest.mark.parametrize(
     "clf", [bm.NeighborClassifier(), *map(bm.DensityClassifier, AUTOMATIC[2:])], ids=repr
 )
+@pytest.mark.thorough
 def test_a_density_with_no_draws_says_so(clf):
     with pytest.warns(bm.SamplingWarning, match="unknown, not zero"):
         found = clf.fit(X, y).uncertainty(X, TRIAGE)
@@ -262,6 +265,7 @@ def test_too_many_neighbours_name_the_class():
 
 
 @pytest.mark.parametrize("density", [bm.KernelDensity(), bm.MixtureDensity()], ids=repr)
+@pytest.mark.thorough
 def test_columns_that_are_mostly_zero_do_not_collapse_a_density(density):
     rng = np.random.default_rng(0)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bayesmodels.numerics.matrices import DENSE, DIAGONAL
+from bayesmodels.numerics import DENSE, DIAGONAL
 
 
 @pytest.mark.parametrize("matrices", [DENSE, DIAGONAL], ids=["dense", "diagonal"])

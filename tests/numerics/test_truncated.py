@@ -2,36 +2,47 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesmodels.numerics.truncated_normal import draw_above, moments_above_zero, positive_part
+from bayesmodels.numerics import draw_between, log_chance_within, truncated_moments
 
 
-def test_the_moments_above_zero_are_scipys_and_hold_far_into_the_tail():
-    z = np.array([-8.0, -1.0, 0.0, 3.0, 50.0])
-    expected = stats.truncnorm(-z, np.inf, loc=z).stats()
-    np.testing.assert_allclose(moments_above_zero(z), expected, rtol=1e-8)
+@pytest.mark.parametrize("width", [np.inf, 3.0, 0.2])
+def test_the_moments_are_scipys(width):
+    z = np.array([-8.0, -1.0, 0.0, 3.0, 9.0])
+    log_chance, *moments = truncated_moments(z, np.full(5, width))
+    truncated = stats.truncnorm(-z, width - z, loc=z)
+    np.testing.assert_allclose(moments, truncated.stats(), rtol=1e-7)
+    np.testing.assert_allclose(
+        log_chance, stats.norm(z).logpdf(0.1) - truncated.logpdf(0.1), atol=1e-12
+    )
+
+
+def test_the_moments_hold_far_into_the_tail():
     far = np.array([-99.99, -100.01, -1e4, -1e9])  # where it is all but exponential
-    np.testing.assert_allclose(moments_above_zero(far), [-1 / far, 1 / far**2], rtol=1e-3)
+    moments = truncated_moments(far, np.full(4, np.inf))[1:]
+    np.testing.assert_allclose(moments, [-1 / far, 1 / far**2], rtol=1e-3)
 
 
-@pytest.mark.parametrize("low", [-np.inf, 0.5, 60.0])
-def test_draws_above_a_limit_have_the_truncated_distribution(low):
-    drawn = draw_above(np.full(5_000, low), np.random.default_rng(0))
-    assert stats.kstest(drawn, stats.truncnorm(low, np.inf).cdf).pvalue > 1e-4
+@pytest.mark.parametrize(
+    "ends", [(-np.inf, np.inf), (0.5, np.inf), (60, np.inf), (-41, -40), (-1, 2)]
+)
+def test_draws_between_limits_have_the_truncated_distribution(ends):
+    drawn = draw_between(*np.outer(ends, np.ones(5_000)), np.random.default_rng(0))
+    assert stats.kstest(drawn, stats.truncnorm(*ends).cdf).pvalue > 1e-4
 
 
-def test_one_bound_and_independent_bounds_are_exact():
-    mean = np.array([0.3, -2.0, 1.0])
-    sd = np.array([1.0, 0.5, 2.0])
-    found = positive_part(mean, np.diag(sd**2), np.array([True, True, False]), 1e-9)
-    assert found.log_chance == pytest.approx(stats.norm.logcdf(mean / sd)[:2].sum())
-    assert found.mean[1] == pytest.approx(stats.truncnorm(4, np.inf, -2, 0.5).mean())
-    assert (found.mean[2], found.covariance[2, 2]) == pytest.approx((1, 4))
+def test_the_chance_of_independent_intervals_is_exact():
+    mean, sd, width = np.array([[0.3, -2.0, 1.0], [1.0, 0.5, 2.0], [np.inf, np.inf, 1.5]])
+    expected = np.log(stats.norm(mean, sd).sf(0) - stats.norm(mean, sd).sf(width)).sum()
+    assert log_chance_within(mean[None], np.diag(sd**2), width) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("width", [np.inf, 1.5])
 @pytest.mark.parametrize(("size", "correlation"), [(2, 0.5), (2, -0.8), (3, 0.7), (6, 0.5)])
-def test_correlated_bounds_have_no_more_error_than_the_manual_states(size, correlation):
+def test_correlated_intervals_have_no_more_error_than_the_manual_states(size, correlation, width):
     covariance = (1 - correlation) * np.eye(size) + correlation
     means = np.random.default_rng(0).normal(size=(5, size))
-    found = positive_part(means, covariance, np.ones((5, size), dtype=bool), 1e-6)
-    expected = stats.multivariate_normal(cov=covariance, seed=0).cdf(means)
-    np.testing.assert_allclose(np.exp(found.log_chance), expected, rtol=0.015, atol=2e-5)
+    found = log_chance_within(means, covariance, np.full(size, width))
+    expected = stats.multivariate_normal(cov=covariance, seed=0).cdf(
+        means, lower_limit=means - width
+    )
+    np.testing.assert_allclose(np.exp(found), expected, rtol=0.015, atol=2e-5)

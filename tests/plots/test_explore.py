@@ -45,6 +45,7 @@ def picture(explorer, panel):
     return explorer.axes[panel].images[0].get_array().copy()
 
 
+@pytest.mark.thorough
 def test_clicks_add_rows_to_the_chosen_class_or_the_other(explorer):
     click(explorer.axes[0], (1, 2))
     click(explorer.axes[2], (-3, 1), MouseButton.RIGHT)
@@ -57,6 +58,7 @@ def test_clicks_add_rows_to_the_chosen_class_or_the_other(explorer):
     assert len(explorer.problem.y) == 12
 
 
+@pytest.mark.thorough
 def test_the_regions_are_those_of_the_sliders(explorer):
     for name, value in {"miss_cost": 10, "reject_cost": 0.3, "prevalence": 0.2}.items():
         slide(explorer, name, value)
@@ -77,6 +79,7 @@ def test_the_regions_are_those_of_the_sliders(explorer):
     assert not picture(explorer, 2).any()
 
 
+@pytest.mark.thorough
 def test_the_stated_losses_match_quadrature(explorer):
     problem = explorer.problem
     means = pd.DataFrame(problem.truth.means_, problem.truth.classes_, problem.X.columns)
@@ -94,6 +97,7 @@ def test_the_stated_losses_match_quadrature(explorer):
     assert "It will lose" in repr(explorer)
 
 
+@pytest.mark.thorough
 def test_with_no_rows_there_is_a_posterior_but_no_mle(explorer):
     before = picture(explorer, 2)
     press(explorer, "clear")
@@ -109,6 +113,7 @@ def test_with_no_rows_there_is_a_posterior_but_no_mle(explorer):
     assert explorer.axes[0].images[0].get_visible()
 
 
+@pytest.mark.thorough
 def test_a_button_draws_new_rows_from_the_truth(explorer):
     press(explorer, "clear")
     for _ in range(10):
@@ -121,6 +126,7 @@ def test_a_button_draws_new_rows_from_the_truth(explorer):
     assert "draw" not in plots.explore(X, y, show=False).controls
 
 
+@pytest.mark.thorough
 def test_it_starts_from_a_users_table_and_outlives_its_name():
     values, codes = make((20, 10), 3)
     X = pd.DataFrame(1e6 * values, columns=["$a^^b$", "b", "c"]).assign(site=["x", "y"] * 15)
@@ -137,6 +143,7 @@ def test_it_starts_from_a_users_table_and_outlives_its_name():
     plt.close("all")
 
 
+@pytest.mark.thorough
 def test_what_it_cannot_show_is_explained():
     with pytest.raises(bm.InputError, match="needs two classes"):
         plots.explore(*make((5, 5, 5), 2))

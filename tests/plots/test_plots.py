@@ -85,6 +85,7 @@ def _close_figures():
 
 
 @pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"explore"}))
+@pytest.mark.thorough(but=1)
 def test_a_picture_draws_on_the_axes_given_or_on_new_ones(name):
     count, draw = PICTURES[name]
     before = dict(plt.rcParams)

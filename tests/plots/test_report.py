@@ -39,6 +39,7 @@ def test_the_forest_has_each_priors_intervals_and_the_classical_ones():
     ("quantity", "count"), [("difference", 4), ("variance_ratio", 3), ("distance", 1)]
 )
 @pytest.mark.parametrize("method", ["posterior", "mle"])
+@pytest.mark.thorough(but=1)
 def test_each_quantity_has_its_panels(quantity, count, method):
     axes = plots.contrasts(fitted(size=4, method=method)[0].contrasts(), quantity=quantity)
     assert len(axes) == count
@@ -77,6 +78,7 @@ def test_the_canonical_plot_adjusts_its_rows():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 10])
+@pytest.mark.thorough
 def test_long_names_stay_text_and_inside_the_figure(n_classes):
     X, y = make((12,) * n_classes, 4)
     X = pd.DataFrame(

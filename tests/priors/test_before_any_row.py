@@ -37,6 +37,7 @@ def test_an_empty_class_has_its_prior_predictive(count):
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal", "spherical"])
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.thorough(but=1)
 def test_rows_that_arrive_one_by_one_end_at_the_fit(covariance, shared, tmp_path):
     shape = {"covariance": covariance, "shared": shared}
     after(0, **shape).save(tmp_path / "prior.nc")

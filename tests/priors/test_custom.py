@@ -42,6 +42,7 @@ def test_a_custom_prior_of_the_wrong_form_is_named(prior, message):
 
 
 @pytest.mark.parametrize("likelihood", ["normal", "student_t"])
+@pytest.mark.thorough
 def test_a_custom_covariance_is_in_the_users_units(likelihood):
     def prior():
         pm.Normal("mu", 10, 5, dims=BOTH)

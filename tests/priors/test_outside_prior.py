@@ -1,4 +1,4 @@
-"""The prior that docs/architecture.md adds, put to work from outside the package."""
+"""The prior that docs/contributing.md adds, put to work from outside the package."""
 
 import numpy as np
 import pytest

@@ -6,24 +6,24 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytest
-from probes import Probe, posterior_gap, prior_of, row_likelihood, specified
+from probes import Probe, posterior_gap, row_likelihood, specified
 from sklearn.base import clone
 from support import every_shape_slow_but, gaussian, make
 
 import bayesmodels as bm
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.inference.nuts import build
 from bayesmodels.priors import Prior
 from bayesmodels.storage.formats import FORMATS
-from bayesmodels.storage.records import decode, encode
+from bayesmodels.storage.netcdf import decode, encode
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 X, y = make((9, 14), 3)
 
 
 def from_the_manual():
-    """Return the prior that docs/architecture.md adds, from outside the package."""
-    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    """Return the prior that docs/contributing.md adds, from outside the package."""
+    page = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text()
     namespace = {"__name__": "manual"}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], namespace)
     return namespace["HalfNormalPrior"]
@@ -70,7 +70,7 @@ def test_it_is_a_set_of_arguments_that_a_fit_copies_and_a_file_keeps(name):
         assert copy is not prior
         assert type(copy) is type(prior)
         assert {**copy.get_params(), "f": None} == {**arguments, "f": None}
-    resolved = prior_of(specified(X, y, prior=prior))
+    resolved = specified(X, y, prior=prior).prior
     assert prior.get_params() == arguments
     assert resolved.describe().startswith(type(prior).__name__)
 
@@ -85,6 +85,7 @@ def test_it_refuses_a_senseless_argument_by_name(name):
 
 @every_prior
 @every_shape_slow_but(("full", False))
+@pytest.mark.thorough(but=1)
 def test_its_model_has_the_likelihood_of_the_rows(name, covariance, shared):
     prior = PRIORS[name](covariance, shared)
     specification = specified(X, y, covariance=covariance, shared=shared, prior=prior)
@@ -102,10 +103,11 @@ def test_its_model_has_the_likelihood_of_the_rows(name, covariance, shared):
     assert np.ptp(gaps) < 1e-8
     # A twin whose prior is proper has wide means in place of flat ones: 1e-4 rows for each.
     gap = 1e-4 * X.size if name == "conjugate" else 1e-6
-    assert posterior_gap(model, build(specification, LabelledRows(X, y))) < gap
+    assert posterior_gap(model, build(specification, Data.of(X, codes=y))) < gap
 
 
 @pytest.mark.parametrize("name", [name for name in PRIORS if name not in IN_USERS_UNITS])
+@pytest.mark.thorough(but=1)
 def test_a_prior_that_is_scaled_to_the_data_ignores_units(name):
     units = np.array([1e-6, 1, 1e6])
     options = {"covariance": "diagonal", "prior": PRIORS[name]("diagonal", False)}

@@ -12,7 +12,8 @@ from scipy import stats
 from support import Oracle, every_shape, make, normal_logs, slow_but, textbook
 
 import bayesmodels as bm
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
+from bayesmodels.estimators.base import fitted_model
 from bayesmodels.inference import nuts
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -42,21 +43,27 @@ def free_parameters(covariance, shared):
     ],
     ids=["reference", "scaled", "expert"],
 )
+@pytest.mark.thorough(but=1)
 def test_log_density_is_the_conjugate_posterior_plus_a_constant(
     covariance, shared, prior, settings
 ):
     X, y = make((9, 14), 3)
-    probe = Probe(textbook(covariance, shared, prior=prior).fit(X, y).model_)
+    clf = textbook(covariance, shared, prior=prior).fit(X, y)
+    probe = Probe(clf.model_)
+    wide = stats.norm(clf.means_, 100 * fitted_model(clf).specification().whitening.pooled_sd)
     oracle, gaps = Oracle(X, y, covariance, shared, *settings), []
     for flat in probe.points():
         found = probe.at(flat)
         expected = oracle.log_density(found["weight"], found["mu"], found["cov"])
+        if settings == ((0.3, 2),):  # a proper model has wide means in place of flat ones
+            expected += wide.logpdf(found["mu"]).sum()
         jacobian = probe.log_jacobian(flat, free_parameters(covariance, shared))
         gaps.append(found["logp"] - expected - jacobian)
     assert np.ptp(gaps) < 1e-6  # the error of the numerical Jacobian
 
 
 @pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.thorough(but=1)
 def test_lkj_prior_is_what_it_says(size):
     X, y = make((12, 15), size)
     specification = specified(X, y, prior=bm.LKJPrior(eta=3, sd_spread=0.7), shared=True)
@@ -97,6 +104,7 @@ def test_lkj_prior_is_what_it_says(size):
 @pytest.mark.parametrize(
     ("likelihood", "gaps"), [("student_t", False), ("student_t", True), ("normal", True)]
 )
+@pytest.mark.thorough
 def test_row_likelihoods_and_their_twins_match_scipy(covariance, shared, likelihood, gaps):
     X, y = make((15, 20), 3)
     X = with_gaps(X) if gaps else X
@@ -105,7 +113,7 @@ def test_row_likelihoods_and_their_twins_match_scipy(covariance, shared, likelih
     probe = Probe(model)
     found = [probe.at(flat) for flat in probe.points()]
     assert np.ptp([at["likelihood"] - row_likelihood(X, y, at) for at in found]) < 1e-8
-    assert posterior_gap(model, nuts.build(specification, LabelledRows(X, y))) < 1e-6
+    assert posterior_gap(model, nuts.build(specification, Data.of(X, codes=y))) < 1e-6
 
 
 def test_the_graph_grows_with_neither_rows_nor_patterns():
@@ -121,6 +129,7 @@ def test_the_graph_grows_with_neither_rows_nor_patterns():
     assert size(with_gaps(X, 0.01), y)[0] == size(with_gaps(X, 0.3), y)[0]
 
 
+@pytest.mark.thorough
 def test_the_manuals_plain_model_has_our_posterior():
     page = (Path(__file__).parents[2] / "docs" / "pymc.md").read_text()
     code = next(x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "as plain" in x)
@@ -165,7 +174,7 @@ def test_a_moved_mean_has_the_likelihood_of_the_rows_less_the_term(options, gaps
     X, y = make((15, 20), 3)
     X = with_gaps(X) if gaps else X
     specification = specified(X, y, **options)
-    rows = LabelledRows(X, y)
+    rows = Data.of(X, codes=y)
     still = Probe(nuts.build(specification, rows))
     moved = Probe(nuts.build(specification, rows, with_site), names=["shift"])
     for flat in moved.points(2):

@@ -92,13 +92,18 @@ def answers(estimator, seed=0):
     else:
         found["score_samples"] = estimator.score_samples(cases)
     if hasattr(estimator, "summary"):
-        table = estimator.summary()
+        table = _summary(estimator)
         found["summary.index"] = [" ".join(map(str, row)) for row in table.index]
         columns = ["mle", "unbiased", "mean", "sd", "hdi_low", "hdi_high"]
         found |= {f"summary.{column}": table[column] for column in columns}
     if hasattr(estimator, "transform"):
         found["transform"] = estimator.transform(cases.dropna())
     return _as_arrays(found | _sample_moments(estimator, seed))
+
+
+def _summary(estimator):
+    """Leave out the rows that the table has gained since the first releases."""
+    return estimator.summary().query("parameter not in ['subject_variance', 'residual_variance']")
 
 
 def answers_after_more_rows(estimator, seed=0):
@@ -123,7 +128,7 @@ def advice(estimator):
         weights = estimator.weights_.sort_index()
         found |= {"weights_": weights, "families": weights.index, "held_out_": estimator.held_out_}
     if hasattr(estimator, "summary"):
-        table = estimator.summary()
+        table = _summary(estimator)
         found |= {f"summary.{x}": table[x] for x in ("ci_low", "ci_high", "prior_share")}
     if hasattr(estimator, "decide"):
         found |= _advice_on_cases(estimator, _EVERY_CASE[columns])

@@ -66,7 +66,7 @@ def record_manual(checkout, folder):
             r"(<!-- needs: .*\n)?(?:<!--.*\n)*```python\n((?s:.*?))```", page.read_text()
         )
         cells = [f"# %%{' ArviZ 1' * bool(needs)}\n{code}" for needs, code in blocks]
-        if cells and page.stem != "architecture":
+        if cells and page.stem != "contributing":
             (folder / f"{page.stem.lower().replace('-', '_')}.py").write_text("\n".join(cells))
 
 

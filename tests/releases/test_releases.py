@@ -23,7 +23,7 @@ RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 # New draws against the mean of the recorded ones are Student-t. Ten thousand numbers are compared.
 SPREADS = stats.t.isf(1e-7, SEEDS - 1) * np.sqrt(1 + 1 / SEEDS)
 SIMULATED = ("typicality", "sample.quartiles")  # even from stored draws
-NEEDS_DRAWS = ("uncertainty.", "interval.")
+MAY_BE_GAINED = ("uncertainty.", "interval.", "summary.ci_", "summary.unbiased")
 COMPILING = ("readme", "pymc")
 
 
@@ -57,7 +57,7 @@ def differences(found, expected, *, same_draws=False):
                 value = np.array(entry["mean"])
                 error = SPREADS * np.nan_to_num(entry["sd"])
             agrees = np.isclose(found[name], value, 1e-9, 1e-9 + error, equal_nan=True)
-            if name.startswith(NEEDS_DRAWS):  # a model may gain draws that it lacked
+            if name.startswith(MAY_BE_GAINED):  # where the release had none
                 agrees |= np.isnan(value)
         if found[name].shape != value.shape or not np.all(agrees):
             wrong.append(name)
@@ -80,6 +80,7 @@ def test_a_program_from_the_manual_still_runs(file, tmp_path, monkeypatch, capsy
 @pytest.mark.parametrize(
     "saved_again", slow_but([False], [False, True]), ids=["as_written", "saved_again"]
 )
+@pytest.mark.thorough(but=1)
 def test_a_saved_model_opens_whole(file, saved_again, tmp_path):
     expected = recorded(file)
     estimator = bm.load(file)

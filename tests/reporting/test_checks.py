@@ -33,6 +33,7 @@ def failed(table):
         ("spread", lambda rng, x: x / 3, {"shared": True}),
     ],
 )
+@pytest.mark.thorough(but=1)
 def test_a_fault_is_found_where_it_was_put(check, values, options):
     X = table_with(values)
     table = gaussian(**options).fit(X, y).check(X, y)
@@ -118,6 +119,7 @@ def test_gaps_hide_no_correlation():
 
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.DataWarning")
+@pytest.mark.thorough
 def test_rare_levels_are_seldom_found_associated():
     labels = np.arange(100) % 2
     alarms = 0

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 @every_shape
+@pytest.mark.thorough(but=1)
 def test_the_twin_accepts_exact_draws(covariance, shared):
     X, y = make((9, 14), 3)
     clf = gaussian(covariance, shared, draws=5, chains=1).fit(X, y)
@@ -41,6 +42,7 @@ def test_the_twin_predicts_from_the_draws_without_resampling_them(recwarn):
 
 
 @pytest.mark.parametrize("score", ["joint", "conditional"])
+@pytest.mark.thorough
 def test_arviz_loo_agrees_with_real_refits(score):
     X, y = make((40, 40))
     prior = bm.ConjugatePrior(pooling=0, strength=2, mean=10, mean_strength=0.1, covariance=4)
@@ -68,6 +70,7 @@ def test_arviz_loo_agrees_with_real_refits(score):
     assert (abs(pointwise.values - refits) < 5 * error.values + 1e-3).all()
 
 
+@pytest.mark.thorough
 def test_arviz_compares_and_plots_the_groups():
     import matplotlib.pyplot as plt
 
@@ -96,6 +99,7 @@ def test_arviz_compares_and_plots_the_groups():
     plt.close("all")
 
 
+@pytest.mark.thorough
 def test_loo_pit_works_and_named_rows_can_be_written(tmp_path):
     X, y = make((100, 100))
     index = pd.MultiIndex.from_product([["a", "b"], range(100)])
@@ -132,6 +136,7 @@ def test_the_prior_groups_have_the_categories_and_the_log_density():
 
 
 @pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
+@pytest.mark.thorough
 def test_a_loaded_model_with_gaps_and_a_category_exports_its_prior(tmp_path):
     X, y = mixed(60)
     X.loc[::9, "age"] = np.nan
@@ -147,6 +152,7 @@ def test_arviz_summarises_a_warped_model():
 
 @pytest.mark.skipif(not hasattr(_compat.arviz(), "loo_metrics"), reason="from ArviZ 1")
 @pytest.mark.parametrize("score", ["joint", "conditional"])
+@pytest.mark.thorough
 def test_arviz_finds_leave_one_out_probabilities_and_accuracy(score):
     az, (rows, labels) = _compat.arviz(), make((40, 40))
     options = {"prior": bm.ReferencePrior(), "temperature": 1, "class_prior": "uniform"}

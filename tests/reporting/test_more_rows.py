@@ -16,6 +16,7 @@ def assert_close(found, expected):
     assert (abs(found["value"] - expected) <= 4 * found["mcse"]).all()
 
 
+@pytest.mark.thorough
 def test_one_feature_agrees_with_quadrature():
     """The variance is all but known to be 1, so only the means are learnt."""
     prior = bm.ConjugatePrior(covariance=1.0, strength=1e7, pooling=0, mean_strength=0)
@@ -42,6 +43,7 @@ def test_one_feature_agrees_with_quadrature():
     assert_close(clf.value_of_rows([2, 12]), expected)
 
 
+@pytest.mark.thorough
 def test_one_category_agrees_with_enumeration():
     X = pd.DataFrame({"sign": [*"aab", *"abb"]})
     options = {"prior": bm.ReferencePrior(), "class_prior": "uniform", "random_state": 0}
@@ -63,6 +65,7 @@ def test_one_category_agrees_with_enumeration():
     ],
     ids=str,
 )
+@pytest.mark.thorough
 def test_it_rises_from_nothing_to_the_mean_epistemic_loss(options):
     loss = bm.Loss({"act": {0: 1, 1: 0, 2: 0}, "wait": {0: 0, 1: 3, 2: 2}})
     clf = bm.GaussianClassifier(random_state=0, draws=250, temperature=1, **options).fit(
@@ -96,6 +99,7 @@ def test_a_sampled_posterior_gives_what_its_closed_form_does():
     ).all()
 
 
+@pytest.mark.thorough
 def test_what_has_no_forecast_is_refused():
     X, y = make()
     clf = bm.GaussianClassifier().fit(X, y)

@@ -7,7 +7,7 @@ from support import gaussian, make
 
 import bayesmodels as bm
 from bayesmodels.data.sufficient_stats import class_statistics
-from bayesmodels.data.tables import LabelledRows
+from bayesmodels.data.tables import Data
 from bayesmodels.errors import silenced
 from bayesmodels.estimators.base import fitted_model
 from bayesmodels.reporting.distances import RidgeMetric, noncentralities, squared_distances
@@ -30,7 +30,7 @@ def test_the_closed_form_agrees_with_the_draws(covariance, shared):
     fit = fitted_model(clf.fit(*make((60, 80), 6)))
     design = np.array([[1.0, -1]]), np.array([0.5, 0.5])
     drawn, closed = (
-        np.sqrt(squared_distances(fit, x, *design)) for x in (fit.draw().parameters, None)
+        np.sqrt(squared_distances(fit, x, *design)) for x in (fit.draw().densities, None)
     )
     assert abs(drawn.mean() - closed.mean()) < 0.3 * drawn.std()
     assert closed.std() == pytest.approx(drawn.std(), rel=0.15)
@@ -77,7 +77,7 @@ def test_a_ridge_metric_knows_how_it_whitens_new_rows(rows):
     y, ratios = np.repeat([0, 1], rows), []
     for seed in range(10):
         X = np.random.default_rng(seed).multivariate_normal(np.zeros(size), covariance, len(y))
-        statistics = class_statistics(LabelledRows(X, y), 2, correlated=True)
+        statistics = class_statistics(Data.of(X, codes=y), correlated=True)
         metric = RidgeMetric.of(statistics, np.ones(size), shares)
         pooled = np.mean([np.cov(X[y == k].T) for k in (0, 1)], axis=0)
         inverse = np.linalg.inv((1 - metric.ridge) * pooled + metric.ridge * np.eye(size))

@@ -68,6 +68,7 @@ def test_ample_data_from_a_correct_model_is_silent(seed):
     assert not any(warns(call)[1] for call in (clf.summary, lambda: clf.decide(X[:2])))
 
 
+@pytest.mark.thorough
 def test_the_reference_prior_warns_where_a_full_covariance_inflates_its_variances():
     X, y = make((25, 25), 20)
     clf = gaussian(prior=bm.ReferencePrior()).fit(X, y)

@@ -24,6 +24,7 @@ def assert_rare(rates):
     ],
     ids=["wide", "skewed", "plug-in"],
 )
+@pytest.mark.thorough(but=1)
 def test_members_are_seldom_flagged_and_outsiders_are(draw, size, options):
     y = np.repeat([0, 1], 15)
     rates = []
@@ -37,6 +38,7 @@ def test_members_are_seldom_flagged_and_outsiders_are(draw, size, options):
 
 
 @allow_blank_cases
+@pytest.mark.thorough
 def test_cases_with_gaps_are_flagged_as_seldom():
     rates = []
     for seed in range(12):

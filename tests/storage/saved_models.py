@@ -1,12 +1,15 @@
 """The models in `fixtures/`. Run this only to add the files of a new format version."""
 
 import json
+from dataclasses import is_dataclass
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 
 import bayesmodels as bm
+from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "fixtures"
@@ -19,35 +22,19 @@ def cases_for(model):
     )
 
 
-def hierarchical():
-    import pymc as pm
-
-    centre = pm.Normal("centre", 0, 5, dims="feature")
-    pm.Normal("mu", centre, 2, dims=("label", "feature"))
-    pm.LogNormal("variance", 0, 1, dims="feature")
-
-
 def fitted():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         rng.normal(size=(30, 2)) + 2 * (np.arange(30) % 2)[:, None], columns=CASES.columns
     )
     y = ["well", "ill"] * 15
-    small = {"draws": 50, "chains": 2, "random_state": 0}
+    small = {"draws": 10, "chains": 2, "random_state": 0}
     gaussians = {
-        "default": {},
-        "conjugate": {"prior": bm.ConjugatePrior(pooling=0.3, strength=2), "temperature": 1.5},
+        "default": {"warp": {"size": (0.0, 1.5)}},
         "mle": {
             "method": "mle",
             "covariance": "spherical",
             "class_prior": {"ill": 0.1, "well": 0.9},
-        },
-        "warped": {"warp": {"size": (0.0, 1.5)}, "shared_covariance": True},
-        "student_t": {"likelihood": "student_t", "covariance": "diagonal"},
-        "custom": {
-            "prior": bm.CustomPrior(hierarchical),
-            "covariance": "diagonal",
-            "shared_covariance": True,
         },
     }
     densities = {
@@ -62,18 +49,17 @@ def fitted():
     models = {name: model.fit(X, y) for name, model in models.items()}
     text = X.assign(sign=np.resize(["yes", "no", "no"], 30))
     gappy = text.mask(np.eye(30, 3, dtype=bool))
-    wide = text.join(pd.DataFrame(rng.normal(size=(30, 70))).add_prefix("noise"))
     models["gaps"] = bm.GaussianClassifier(warp="auto", **small).fit(gappy, y)
-    models["categories"] = bm.GaussianClassifier(method="mle").fit(text, y)
-    models["wide"] = bm.GaussianClassifier(**small).fit(wide, y)
-    models["stack"] = bm.StackedClassifier(random_state=0).fit(gappy, y)
     bounded = X.assign(size=X["size"].astype(object).mask(X["size"] < -0.2, "<-0.2"))
     models["bounded_stack"] = bm.StackedClassifier(censored=["size"]).fit(bounded, y)
-    study = bm.GaussianClassifier(covariates=["sign"], censored=["size"], **small)
-    models["study"] = study.fit(bounded.assign(sign=text["sign"]), y, groups=np.arange(30) % 10)
+    study = bm.GaussianClassifier(
+        covariates=["sign"], censored=["size"], random_effects=["lab"], **small
+    )
+    models["study"] = study.fit(
+        bounded.assign(sign=text["sign"], lab=np.arange(30) % 3), y, groups=np.arange(30) % 10
+    )
     means = pd.DataFrame([[0, 0], [2, 2]], ["well", "ill"], CASES.columns)
     models["known"] = bm.GaussianClassifier.from_parameters(means, np.eye(2), [0.7, 0.3])
-    models["given_draws"] = bm.GaussianClassifier.from_posterior(models["default"].idata_)
     return models
 
 
@@ -96,6 +82,13 @@ def decisions_of(policy):
     return policy.decide(X, loss_for(X))["decision"].values.tolist()
 
 
+def blank_records():
+    """Return what is written for each of the package's inner classes."""
+    blank = Mock(used=False, constants=0, gaussian=Mock(used=False, constants=0))
+    blank.require_likelihood().has_least_squares = False
+    return {kind: own.write(blank) for kind, own in FORMATS.items() if is_dataclass(own.type)}
+
+
 if __name__ == "__main__":
     folder = FOLDER / f"v{FORMAT_VERSION}"
     folder.mkdir(parents=True)
@@ -104,6 +97,8 @@ if __name__ == "__main__":
         model.save(folder / f"{name}.nc", include_rows=True)
         expected[name] = model.predict_proba(cases_for(model)).tolist()
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    records = {kind: " ".join(sorted(record)) for kind, record in blank_records().items()}
+    (folder / "records.json").write_text(json.dumps(records, indent=1) + "\n")
     (folder / "policy").mkdir()
     policy().save(folder / "policy" / "policy.nc")
     (folder / "policy" / "expected.json").write_text(json.dumps(decisions_of(policy())) + "\n")

@@ -51,6 +51,7 @@ def holds_a_row(path, rows):
     ids=lambda x: str(x.shape) if isinstance(x, np.ndarray) else name_of(x),
 )
 @pytest.mark.filterwarnings("ignore::bayesmodels.SamplingWarning")
+@pytest.mark.thorough(but=1)
 def test_a_file_holds_no_training_row(model, rows, tmp_path):
     model.fit(rows, y).save(tmp_path / "model.nc")
     assert not holds_a_row(tmp_path / "model.nc", rows)
@@ -79,6 +80,7 @@ def test_the_row_in_a_file_of_an_earlier_release_is_not_passed_on(tmp_path):
         (bm.DensityClassifier(bm.GaussianDensity()), 17),
     ],
 )
+@pytest.mark.thorough
 def test_a_file_that_would_give_rows_away_needs_leave(model, size, tmp_path):
     model.fit(X[:size], y[:size])
     for saved in (model, bm.Policy(model, None)):

@@ -2,24 +2,22 @@
 
 import json
 import os
-import re
-from dataclasses import fields, is_dataclass, replace
-from unittest.mock import Mock
+from dataclasses import fields, replace
 
 import h5netcdf
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from saved_models import FOLDER, cases_for, decisions_of
+from saved_models import FOLDER, blank_records, cases_for, decisions_of
 from sklearn.base import clone
 from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
 import bayesmodels as bm
 from bayesmodels.data.reading import read_training
 from bayesmodels.estimators.base import fitted_model
-from bayesmodels.inference.fitting import fit_rows
-from bayesmodels.inference.settings import read_settings
+from bayesmodels.inference.fitting import fit_gaussians
+from bayesmodels.inference.solvers import read_settings
 from bayesmodels.storage import netcdf
 from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import FORMAT_VERSION
@@ -52,6 +50,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=name_of)
+@pytest.mark.thorough(but=1)
 def test_a_loaded_model_is_identical(template, path):
     clf = clone(template).fit(FRAME, y)
     clf.save(path, include_rows=True)
@@ -69,6 +68,7 @@ def test_a_loaded_model_is_identical(template, path):
 @pytest.mark.parametrize(
     "file", sorted(FOLDER.glob("v*/*.nc")), ids=lambda f: f"{f.parent.name}-{f.stem}"
 )
+@pytest.mark.thorough(but=1)
 def test_files_of_every_release_still_open(file):
     model = bm.load(file)
     expected = json.loads((file.parent / "expected.json").read_text())[file.stem]
@@ -102,10 +102,10 @@ def test_a_loaded_model_can_learn_more_with_its_earlier_settings(path):
     found = bm.load(path).partial_fit(X[1::2], y[1::2])
     before, after = (fitted_model(clf) for clf in (first, found))
     assert after.calibration == before.calibration
-    assert after.training.likelihood.worth == before.training.likelihood.worth
-    earlier = {"calibration": before.calibration, "worth": before.training.likelihood.worth}
+    assert after.likelihood.worth == before.likelihood.worth
+    earlier = {"calibration": before.calibration, "worth": before.likelihood.worth}
     settings = replace(read_settings(first.get_params()), **earlier)
-    expected = fit_rows(settings, read_training(X, y, None))
+    expected = fit_gaussians(settings, read_training(X, y, None))
     np.testing.assert_allclose(found.predict_proba(X), expected.probabilities(expected.read(X)))
 
 
@@ -168,19 +168,9 @@ def test_a_file_can_name_only_a_declared_kind(path):
         bm.load(path)
 
 
-def blank_records():
-    """Return what is written for each of the package's inner classes."""
-    blank = Mock(used=False, constants=0, gaussian=Mock(used=False, constants=0))
-    return {kind: own.write(blank) for kind, own in FORMATS.items() if is_dataclass(own.type)}
-
-
-def test_the_records_are_those_that_the_manual_lists():
-    page = (FOLDER.parents[2] / "docs" / "saved-models.md").read_text().split("| Type | Keys |")[1]
-    listed = {}
-    for kind, keys in re.findall(r"^\| `(.+?)` \| (.+) \|$", page, re.MULTILINE):
-        inherited = re.match("Those of (.+?), and", keys)
-        listed[kind] = {*re.findall("`(.+?)`", keys), *(listed[inherited[1]] if inherited else ())}
-    assert listed == {kind: set(record) for kind, record in blank_records().items()}
+def test_the_records_have_the_keys_of_this_format_version():
+    listed = json.loads((FOLDER / f"v{FORMAT_VERSION}" / "records.json").read_text())
+    assert listed == {kind: " ".join(sorted(record)) for kind, record in blank_records().items()}
 
 
 def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt():
@@ -191,10 +181,10 @@ def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt()
     assert {kind: names for kind, names in left_out.items() if names} == {
         "fingerprint": {"hashes"},
         "tally": {"sample", "fingerprint"},
-        "likelihood": {"rows", "study"},
+        "likelihood": {"data"},
         "draws": {"log_emphasis"},
-        "Gaussian fit": {"training"},
-        "trained Gaussian fit": {"training"},  # it is written part by part
+        "Gaussian fit": {"likelihood", "prior"},
+        "estimate": {"trace"},
         "stack fit": {"sample", "gaussian", "family_weights"},  # the last two have other keys
     }
 

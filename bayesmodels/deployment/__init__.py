@@ -1,1 +1,0 @@
-"""A model with its costs and limits, as a policy that can be audited and handed over."""

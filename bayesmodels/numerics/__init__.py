@@ -1,1 +1,0 @@
-"""Arithmetic that knows no model: logs, compact matrices, truncated normals and threads."""
