@@ -25,6 +25,7 @@ from bayesmodels.estimators.densities import (
 from bayesmodels.estimators.fisher import FisherDiscriminant
 from bayesmodels.estimators.gaussian_base import GaussianDensity
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
+from bayesmodels.estimators.pymc_classifier import PyMCClassifier
 from bayesmodels.estimators.stacked import StackedClassifier
 from bayesmodels.evaluation.boundaries import decision_boundary, decision_regions
 from bayesmodels.evaluation.cross_validation import compare
@@ -42,7 +43,7 @@ from bayesmodels.priors import (
 )
 from bayesmodels.storage.netcdf import load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BayesModelsWarning",
@@ -66,6 +67,7 @@ __all__ = [
     "NeighborDensity",
     "Policy",
     "Predictive",
+    "PyMCClassifier",
     "ReferencePrior",
     "SamplingWarning",
     "StackedClassifier",

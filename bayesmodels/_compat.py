@@ -7,7 +7,7 @@ package holds plain `xarray.Dataset`s, which both accept. All imports here wait 
 import itertools
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -113,6 +113,12 @@ def scorer(metric: Callable[..., float], score: Callable[..., float], **options:
         return found.set_score_request(sample_weight=True)
 
 
+def dims_of(model: Any, name: str, ndim: int) -> tuple[str, ...]:
+    """Return the dims of a PyMC model's variable, with ArviZ's names for those that it lacks."""
+    dims = model.named_vars_to_dims.get(name) or [None] * ndim
+    return tuple(dim or f"{name}_dim_{at}" for at, dim in enumerate(dims))
+
+
 def draws_dataset(variables: Variables, chains: int, **coords: Any) -> xr.Dataset:
     """Split each variable's leading axis into `chain` and `draw`."""
     data = {
@@ -125,3 +131,8 @@ def draws_dataset(variables: Variables, chains: int, **coords: Any) -> xr.Datase
     dataset = xr.Dataset(data, coords)
     counted = {dim: np.arange(dataset.sizes[dim]) for dim in ("chain", "draw") if data}
     return dataset.assign_coords(counted)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return a name for the labels or their weights that the user's model has not taken."""
+    return free_name(f"class_{name}", taken) if name in taken else name

@@ -67,7 +67,7 @@ class CalibrationWarning(BayesModelsWarning):
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the line that called into this package, whatever lies between."""
-    if issubclass(category, _silent.get()):
+    if is_silenced(category):
         return
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
     outermost = max(at for at, file in enumerate(files) if file.startswith(_PACKAGE))
@@ -83,6 +83,11 @@ def silenced(category: type[Warning] = Warning) -> Iterator[None]:
         yield
     finally:
         _silent.reset(token)
+
+
+def is_silenced(category: type[Warning]) -> bool:
+    """Tell whether this is within `silenced`, for a category."""
+    return issubclass(category, _silent.get())
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 
 import bayesmodels as bm
@@ -50,6 +51,11 @@ def mixed_fit(world: World) -> Work:
     return partial(world.model(random_state=0).fit, X, y, groups=groups)
 
 
+def counts(X: np.ndarray, y: np.ndarray) -> None:
+    rate = pm.Gamma("rate", 2, 0.5, dims=("label", "feature"))
+    pm.Poisson("x", rate[y], observed=X)
+
+
 def tasks() -> Iterator[tuple[str, Work, Work | None]]:
     """Yield the name of each task, our work, and any peer's."""
     X, y = (np.asarray(x[:200]) for x in tables.NUMERIC["Pima"]())
@@ -62,6 +68,8 @@ def tasks() -> Iterator[tuple[str, Work, Work | None]]:
     yield "Default `fit`, the same rows", partial(ours.fit, X, y), partial(peer.fit, X, y)
     yield "`StackedClassifier`, the same rows", partial(bm.StackedClassifier().fit, X, y), None
     incomplete = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    by_nuts = bm.GaussianClassifier(engine="pymc", random_state=0)
+    yield '`engine="pymc"`, the same rows', partial(by_nuts.fit, X, y), None
     yield "Default `fit`, with 5% of those values missing", partial(ours.fit, incomplete, y), None
     X, y = table(1_000_000)
     yield (
@@ -76,6 +84,13 @@ def tasks() -> Iterator[tuple[str, Work, Work | None]]:
     )
     yield "`uncertainty`, 10,000 of them", partial(ours.uncertainty, X[:10_000]), None
     yield "Default `fit`, 50 rows of 8,000 features", partial(ours.fit, *table(50, 8_000)), None
+    X, y = table(450, 7)
+    adjusted = bm.GaussianClassifier(covariates=[5, 6], random_state=0).fit(X, y)
+    yield "`report`, 450 rows of 5 features and 2 covariates", partial(adjusted.report, X, y), None
+    X, y = table(10_000, 5)
+    X, own = np.random.default_rng(0).poisson(np.exp(X / 2)), bm.PyMCClassifier(counts)
+    yield "`PyMCClassifier.fit`, 200 rows of 5 counts", partial(own.fit, X[:200], y[:200]), None
+    yield "Its `predict_proba`, 10,000 cases at 4,000 draws", partial(own.predict_proba, X), None
     sites = {"sites": 8, "site_sd": 0.6, "size": 7}
     yield (
         "Mixed model, 300 rows of 7 features, with subjects and sites",

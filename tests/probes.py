@@ -55,7 +55,8 @@ class Probe:
     def log_volume(self, flat):
         steps = 1e-5 * np.eye(self.size)
         columns = [self.parameters(flat + step) - self.parameters(flat - step) for step in steps]
-        return np.linalg.slogdet(np.array(columns) / 2e-5)[1]
+        is_free = np.any(columns, axis=0)  # a stated class prior is not
+        return np.linalg.slogdet(np.array(columns)[:, is_free] / 2e-5)[1]
 
     def log_jacobian(self, flat, free):
         steps = 1e-5 * np.eye(self.size)

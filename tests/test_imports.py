@@ -17,7 +17,7 @@ def imports_by_string(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             paths = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
-            names |= {path.split(".")[0] for path in paths}
+            names |= {path.split(".")[0] for path in paths if path != "importlib.metadata"}
         elif isinstance(node, ast.Name):
             names.add(node.id)
     return names & BY_STRING

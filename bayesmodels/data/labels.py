@@ -441,10 +441,16 @@ class ColumnRoles(NamedTuple):
         listed += [at for at in covariates if _is_declared_or_banded(frame.iloc[:, at])]
         censored = self.censored_in(names)
         effects = self.random_effects_in(names)
-        return {
+        found = {
             at: levels_of(column, name, most=_MOST_RANDOM_LEVELS if at in effects else MOST_LEVELS)
             for at, (name, column) in enumerate(frame.items())
             if at in (*listed, *effects) or (at not in censored and self._takes(column, name))
+        }
+        if self.batches:  # whose levels must merge in one order
+            return found
+        return {
+            at: tuple(own[x] for x in declared_order(own, frame.iloc[:, at]))
+            for at, own in found.items()
         }
 
     def _takes(self, column: pd.Series, name: Hashable) -> bool:
@@ -495,6 +501,15 @@ def levels_of(
     levels = merged_levels(found, (), name, most)
     refuse_alike([*known, *levels], f"column {name!r} of X", column)
     return levels
+
+
+def declared_order(values: Sequence[Any], source: Any) -> tuple[int, ...]:
+    """Return the positions of some labels or levels, in the order of any category dtype."""
+    dtype = getattr(source, "dtype", None)
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return tuple(range(len(values)))
+    declared = [_as_level(plain(x), getattr(source, "name", "y")) for x in dtype.categories]
+    return tuple(np.argsort(positions(values, declared), kind="stable").tolist())
 
 
 def merged_levels(

@@ -236,7 +236,9 @@ def _as_matrix(X: Any) -> Array:
     try:
         array = np.asarray(X)
     except ValueError:
-        raise InputError("The rows of X differ in length. Fill each gap with NaN.") from None
+        raise InputError(
+            "The rows of X differ in length. Fill each missing value with NaN."
+        ) from None
     if array.dtype.names:
         raise InputError("X is a record array. Convert it with pandas.DataFrame(X).")
     if array.ndim == 0:

@@ -353,7 +353,7 @@ def complete_rows(data: Data, *, keep_constant: bool = False) -> tuple[Data, Arr
 
 
 def _hot_deck(rows: Data) -> Data:
-    """Fill each gap from the nearest complete row of its class, by the values that are there.
+    """Impute from the nearest complete row of the same class, by the values that are there.
 
     Unlike a Gaussian's draws, that keeps the shape of a class (Andridge and Little, 2010, "A review
     of hot deck imputation for survey non-response").

@@ -230,7 +230,7 @@ def pile_at_an_end(values: Array) -> tuple[float, str, float, float]:
 
 
 def _warn_of_telling_gaps(rows: Data) -> None:
-    """Warn of gaps that differ by class, as when a level called "None" was read as missing."""
+    """Warn if missingness differs by class, as when a level called "None" was read as NaN."""
     names = rows.columns.names
     rates, p_value = gaps_by_class(rows.values, rows.codes, rows.frequencies)
     clear = p_value * len(names) < np.exp(-_LOG_ODDS_AGAINST_CHANCE)
@@ -239,7 +239,7 @@ def _warn_of_telling_gaps(rows: Data) -> None:
         others = listing(names[other] for other in telling[1:])
         warn(
             f"Column {name} of X is missing in {rates[:, at].max():.0%} of one class and "
-            f"{rates[:, at].min():.0%} of another{f'; see also {others}' * bool(others)}. A gap is "
+            f"{rates[:, at].min():.0%} of another{f'; see also {others}' * bool(others)}. NaN is "
             "never taken as evidence. If it is a finding, such as 'None', and will be so in new "
             f"cases too, make it a level: X[{name}] = X[{name}].fillna('none'), or for numbers add "
             f"the column X[{name}].isna() and list that in categorical=."
@@ -400,7 +400,7 @@ def _suspects(column: Array, usual: Array) -> Array:
 
 
 # --------------------------------------------------------------------------------------------------
-# What the training rows are like, column by column: their ranges, and their shares of gaps.
+# What the training rows are like, column by column: their ranges, and their missingness.
 
 
 def usual_range(means: Array, variances: Array) -> Array:
@@ -417,7 +417,7 @@ def rounded_range(values: Array) -> Array:
 
 
 def gaps_by_class(values: Array, codes: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each class's share of gaps, (K, D), and the G-test's p-value that they are equal."""
+    """Return each class's missingness, (K, D), and the G-test's p-value that they are equal."""
     members = (codes == np.unique(codes)[:, None]) * weights
     missing = members @ np.isnan(values)
     count = members.sum(axis=1, keepdims=True)

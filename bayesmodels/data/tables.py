@@ -84,6 +84,11 @@ class Schema:
         return self.levels | {at: own for at, own in self.covariates.items() if own is not None}
 
     @property
+    def levels_by_name(self) -> dict[Any, list[Any]]:
+        """The levels of each categorical feature."""
+        return {self.names[at]: list(levels) for at, levels in self.levels.items()}
+
+    @property
     def sizes(self) -> Array:
         """The number of levels in each categorical column, (C,)."""
         return np.array([len(levels) for levels in self.levels.values()], dtype=np.intp)

@@ -231,7 +231,7 @@ def choose_warps(rows: Data, columns: Array, least_gain: float = CLEAR_GAIN) -> 
 
 
 def _with_bounds(rows: Data, columns: Array, least_gain: float) -> Warps:
-    """Choose apart the columns that have bounds, for which no quantiles can stand in."""
+    """Choose apart the columns that are censored, for which no quantiles can stand in."""
     bounded = columns & rows.sides.any(axis=0)
     found = choose_warps(replace(rows, ends=None), columns & ~bounded, least_gain)
     if not bounded.any():
@@ -291,15 +291,15 @@ def _log_likelihood(rows: Data, present: Array, warps: Warps) -> Array:
 
 
 def _class_moments(
-    values: Array, doubt: Array | float, members: Array, present: Array
+    values: Array, noise: Array | float, members: Array, present: Array
 ) -> tuple[Array, Array]:
-    """Return each class's means and variances, (K, D), if each value has the variance `doubt`.
+    """Return each class's means and variances, (K, D), if each value has the variance `noise`.
 
     Each variance borrows one row from the other classes, in case it has none.
     """
     count = members @ present
     means = members @ (present * values) / np.where(count > 0, count, 1)
-    squares = members @ (present * ((values - members.T @ means) ** 2 + doubt))
+    squares = members @ (present * ((values - members.T @ means) ** 2 + noise))
     pooled = squares.sum(axis=0) / count.sum(axis=0)
     return means, np.maximum((squares + pooled) / (count + 1), np.finfo(float).tiny)
 
@@ -308,14 +308,14 @@ def _tobit(rows: Data, members: Array, present: Array) -> tuple[Array, Array]:
     """Fit each column by EM. Return its log likelihood (D,), and each row's mean in sds, (N, D)."""
     values = limits = np.nan_to_num(rows.values)
     sides, widths = rows.sides, rows.widths
-    doubt = np.zeros(values.shape)
+    noise = np.zeros(values.shape)
     for _ in range(_EM_STEPS):
-        mean, variance = (members.T @ x for x in _class_moments(values, doubt, members, present))
+        mean, variance = (members.T @ x for x in _class_moments(values, noise, members, present))
         sd = np.sqrt(variance)
         z = (mean - limits) / sd
         log_chance, beyond, spread = truncated_moments(sides * z, widths / sd)
         values = limits + sides * beyond * sd
-        doubt = np.abs(sides) * spread * variance
+        noise = np.abs(sides) * spread * variance
     logs = np.where(sides == 0, -(z**2 + np.log(variance)) / 2, log_chance)
     return (present * logs).sum(axis=0), mean / sd
 

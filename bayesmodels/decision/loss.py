@@ -364,8 +364,8 @@ def _align(cost: Array | pd.Series, cases: pd.Index, name: str, positional: bool
             f"{name} is a Series, but the cases have no index of their own to match it to. Pass X "
             "as a DataFrame with that index; or to match by position, pass cost.to_numpy()."
         )
-    doubtful = positional is None and cases.equals(pd.RangeIndex(len(cases)))
-    if len(cost) != len(cases) and (doubtful or not isinstance(cost, pd.Series)):
+    uncertain = positional is None and cases.equals(pd.RangeIndex(len(cases)))
+    if len(cost) != len(cases) and (uncertain or not isinstance(cost, pd.Series)):
         raise InputError(
             f"{name} has {len(cost):,} values, but there are {len(cases):,} cases. Give one for "
             "each, as with cost.loc[X.index]. To follow the splits of a scorer, it must be a "

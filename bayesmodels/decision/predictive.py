@@ -263,7 +263,7 @@ class Predictive:
         return labelled(variables, self.cases, action=loss.actions, label=self.classes)
 
     def uncertainty(self, loss: Loss | None = None) -> xr.Dataset:
-        """Split the doubt about each case into overlap of the classes and lack of data.
+        """Split the uncertainty about each case into its aleatoric and epistemic parts.
 
         Parameters
         ----------
@@ -375,7 +375,12 @@ class Predictive:
         for rows, draw_block in groups() if groups else ():
             cases = len(self.cases) if rows is None else rows
             width = depth * self.n_draws
-            map_blocks(partial(visit, draw_block), cases, width=width, at_least=16)
+            map_blocks(
+                partial(visit, draw_block),
+                cases,
+                width=width,
+                at_least=self._posterior.fewest_cases,
+            )
 
     def _unknown_if_no_draws(self) -> float:
         if self._posterior.why_no_draws is None:

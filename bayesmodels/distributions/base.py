@@ -143,6 +143,7 @@ class Traits(NamedTuple):
     quick_marginals: bool = True  # a marginal, and a few cases under it, take about a millisecond
     can_vanish: bool = False  # the density can be zero
     fewest_cases: int = 1  # in a block, if each block has a large fixed cost
+    fewest_drawn: int = 16  # the same, for a block of draws
 
     @classmethod
     def of_parts(cls, parts: Iterable["Distribution"]) -> Self:
@@ -162,7 +163,7 @@ class Traits(NamedTuple):
 class Distribution(ABC):
     """p(x | k, data) for each of K classes. The classes are held together, as they may share parts.
 
-    It sees only blocks of complete cases, (n, D): `ClassPosterior` deals with gaps and with size.
+    It sees only blocks of complete cases, (n, D): `ClassPosterior` deals with NaN and with size.
     """
 
     traits = Traits()
@@ -394,7 +395,7 @@ class Product(Distribution):
         return values
 
     def noise(self, plan: DrawPlan) -> list[Any]:
-        # The doubt about the class weights is folded in once, by the first part.
+        # The uncertainty about the class weights is folded in once, by the first part.
         later = plan._replace(weights=FixedWeights(plan.weights.mean))
         return [part.noise(later if at else plan) for at, part in enumerate(self.parts)]
 

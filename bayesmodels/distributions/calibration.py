@@ -1,4 +1,4 @@
-"""Calibration: from held-out predictions to class probabilities that come true.
+"""Calibration: from held-out predictions to calibrated class probabilities.
 
 A posterior is only as honest as its model, and real classes are seldom of the modelled form. So the
 predictive densities are pooled, shrunk, given longer tails and tempered, each as far as held-out
@@ -57,6 +57,10 @@ class Calibration:
     def reshapes(self) -> bool:
         """Whether it does more than temper."""
         return bool(self.pooling or self.shrinkage or self.tail)
+
+
+# The candidates for any class densities that cannot be reshaped.
+POOLINGS = [Calibration(pooling=x) for x in (0.0, 0.001, 0.01, 0.03, 0.1, 0.3)]
 
 
 class Predictions(NamedTuple):

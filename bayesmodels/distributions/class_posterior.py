@@ -120,16 +120,17 @@ class ClassPosterior:
         conditioned = (
             partial(draws, conditioned=True) if densities.traits.conditions_draws else None
         )
-        if densities.traits.is_exact:
-            return ClassProbabilities(self.log_probabilities, draws, conditioned, n_draws)
-        return ClassProbabilities(
-            None, draws, conditioned, n_draws, partial(draws, integrated=True)
+        found = ClassProbabilities(
+            None, draws, conditioned, n_draws, fewest_cases=densities.traits.fewest_drawn
         )
+        if densities.traits.is_exact:
+            return replace(found, exact=self.log_probabilities)
+        return replace(found, integrated_draws=partial(draws, integrated=True))
 
     def draws(
         self, n_draws: int, seed: int, *, conditioned: bool = False, integrated: bool = False
     ) -> Iterator[tuple[Array | None, BlockDraws]]:
-        """Yield the rows of each pattern of gaps, with the function that draws their logits."""
+        """Yield the rows of each missingness pattern, with the function that draws their logits."""
         noise = key = None
         rng = seeded(seed, "weights")
         prevalence = rng.permutation(self.weights.log_ratios(n_draws, rng)[0], axis=1)
@@ -283,7 +284,7 @@ class ClassProbabilities:
 
     `integrated_draws` have the same mean as `draws`, with less Monte Carlo error. `why_no_draws`
     marks a model that is uncertain but cannot say by how much. `overconfidence` gives any finding
-    that the probabilities are too sure. `class_prior` (K,) is any prevalence that was stated.
+    that the probabilities are overconfident. `class_prior` (K,) is any prevalence that was stated.
     """
 
     exact: Callable[[], Array] | None = None
@@ -294,6 +295,7 @@ class ClassProbabilities:
     why_no_draws: str | None = None
     overconfidence: Callable[[], str | None] | None = None
     class_prior: Array | None = None
+    fewest_cases: int = 16  # in a block of draws
 
     @property
     def draws_to_average(self) -> DrawGroups | None:
@@ -302,7 +304,7 @@ class ClassProbabilities:
 
     @property
     def draws_given_cases(self) -> DrawGroups | None:
-        """The draws that give the doubt about each case."""
+        """The draws that give the uncertainty about each case."""
         return self.conditioned_draws or self.draws
 
     def warn_if_overconfident(self) -> None:
@@ -341,7 +343,7 @@ class ClassProbabilities:
 
 
 def warn_if_overconfident(finding: str | None) -> None:
-    """Pass on any finding that an estimate's probabilities are too sure."""
+    """Pass on any finding that an estimate's probabilities are overconfident."""
     if finding:
         advice = "Expect more loss than is stated; check(X, y) looks for the cause."
         warn(f"{finding} {advice}", CalibrationWarning)

@@ -94,7 +94,7 @@ class Fit:
 
     @property
     def overconfidence(self) -> str | None:
-        """Say so if a model that is not calibrated is clearly too sure of held-out rows."""
+        """Say so if a model that is not calibrated is clearly overconfident of held-out rows."""
         return None
 
     def uncalibrated(self) -> Self:
@@ -163,6 +163,10 @@ class Fit:
     def probabilities(self, table: Data) -> Array:
         """Return p(k | x, data), (N, K), for a model whose densities are exact."""
         return self.class_posterior(table).probabilities()
+
+    def on_grid(self, values: Array) -> Array:
+        """Move the points of a plot's grid, (N, D), to the nearest that the model can score."""
+        return values
 
     def members(self, codes: Array, rng: np.random.Generator) -> Array:
         """Draw a new row, (n, D), for each position among the classes, (n,)."""

@@ -106,6 +106,17 @@ class Estimator(BaseEstimator):
         own = getattr(self, "random_state", None)
         return seeded(fix_seed(own if random_state is None else random_state), "sample")
 
+    # scikit-learn reads every property to list or display an estimator. These two spare a notebook
+    # from importing PyMC and making draws.
+    def __dir__(self) -> list[str]:
+        return list(object.__dir__(self))
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
+        shown = BaseEstimator()
+        names = (*vars(self), "engine_", "prior_", "temperature_")
+        vars(shown).update({name: getattr(self, name) for name in names if hasattr(self, name)})
+        return shown._get_fitted_attr_html(doc_link)
+
     def _html_repr(self) -> str:
         return without_mathjax(super()._html_repr())
 
@@ -291,7 +302,7 @@ class Classifier(ClassifierMixin, Estimator):
     def uncertainty(
         self, X: Any, loss: Loss | None = None, *, class_prior: Any = None, groups: Any = None
     ) -> xr.Dataset:
-        """Split the doubt about each case into overlap of the classes and lack of data.
+        """Split the uncertainty about each case into its aleatoric and epistemic parts.
 
         Parameters
         ----------

@@ -30,7 +30,13 @@ from bayesmodels.distributions.base import (
     OtherDensity,
     PerClass,
 )
-from bayesmodels.distributions.calibration import Calibration, Predictions, calibrate, pooled
+from bayesmodels.distributions.calibration import (
+    POOLINGS,
+    Calibration,
+    Predictions,
+    calibrate,
+    pooled,
+)
 from bayesmodels.distributions.class_posterior import ClassPosterior
 from bayesmodels.distributions.fit import Fit
 from bayesmodels.errors import (
@@ -290,9 +296,6 @@ class MixtureDensity(PointDensity, ProperDensity):
 # Bayes' theorem with any density for each class, and with one volume shared by all.
 
 
-_POOLINGS = (0.0, 0.001, 0.01, 0.03, 0.1, 0.3)
-
-
 class _AssignablePrior(Classifier):
     """A classifier to which a user may assign another `class_prior_`."""
 
@@ -518,7 +521,7 @@ def _calibration(template: Any, rows: Data, used: Array, seed: int) -> Calibrati
     """Calibrate on folds of the rows. A fold that leaves too few rows to fit is not scored."""
     counts, distinct = rows.counts, distinct_rows(rows)
     folds = Folds.of(distinct.with_columns(used), counts)
-    size = len(_POOLINGS), len(counts)
+    size = len(POOLINGS), len(counts)
 
     def refit(left: Array, held: Array) -> Array:
         kept = distinct.reweighted(left)
@@ -527,11 +530,11 @@ def _calibration(template: Any, rows: Data, used: Array, seed: int) -> Calibrati
         with suppress(ValueError), silenced():
             joined = _fit_classes(template, kept, used, seed)[1]
             posterior = ClassPosterior(DirichletWeights(counts), joined, folds.rows.values[held])
-            return np.array([pooled(posterior.log_likelihood.T, x) for x in _POOLINGS])
+            return np.array([pooled(posterior.log_likelihood.T, x.pooling) for x in POOLINGS])
         return np.full((*size, held.sum()), np.nan)
 
     predictions = Predictions(folds.predict(refit, *size), distinct.codes, folds.weights)
-    return calibrate(predictions, [Calibration(pooling=x) for x in _POOLINGS], counts)
+    return calibrate(predictions, POOLINGS, counts)
 
 
 def _distribution(density: Any, used: Array) -> Distribution:

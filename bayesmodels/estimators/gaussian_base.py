@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from bayesmodels.data.parsing import as_frame_or_array
 from bayesmodels.data.reading import read_columns, read_sample
@@ -73,8 +73,7 @@ class GaussianEstimator(Estimator):
     @property
     def levels_(self) -> dict[Any, list[Any]]:
         """The levels of each categorical column."""
-        columns = self._model.columns
-        return {columns.names[at]: list(levels) for at, levels in columns.levels.items()}
+        return self._model.columns.levels_by_name
 
     @property
     def warp_(self) -> dict[Any, Any]:
@@ -216,17 +215,6 @@ class GaussianEstimator(Estimator):
         if self.prior is None and any(name.startswith("prior__") for name in params):
             params = {"prior": ConjugatePrior(), **params}
         return super().set_params(**params)
-
-    # scikit-learn reads every property to list or display an estimator. These two spare a notebook
-    # from importing PyMC and making draws.
-    def __dir__(self) -> list[str]:
-        return list(object.__dir__(self))
-
-    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        shown = BaseEstimator()
-        names = (*vars(self), "engine_", "prior_", "temperature_")
-        vars(shown).update({name: getattr(self, name) for name in names if hasattr(self, name)})
-        return shown._get_fitted_attr_html(doc_link)
 
     def __str__(self) -> str:
         if self._pending or not self.__sklearn_is_fitted__():

@@ -11,10 +11,11 @@ import xarray as xr
 
 from bayesmodels.data.labels import (
     check_classes,
+    declared_order,
     read_classes,
 )
 from bayesmodels.data.parsing import index_of
-from bayesmodels.data.reading import read_subjects, read_training
+from bayesmodels.data.reading import read_subjects, read_training, read_weights
 from bayesmodels.data.tables import Data
 from bayesmodels.decision import Loss
 from bayesmodels.distributions.base import FixedWeights
@@ -231,6 +232,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
                 "groups needs all the rows at once. Load them first, with X.compute()."
             )
         self._fit_all(partial(read_training, groups=groups), X, y, sample_weight)
+        self._fitted = replace(self._fitted, class_order=declared_order(self.classes_.tolist(), y))
         self._declared = False
         return self
 
@@ -282,7 +284,7 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         ----------
         against : label, optional
             The class that the others are compared with. By default, each is compared with every
-            earlier one.
+            earlier one: in the order of `classes_`, or in that of the labels' category dtype.
         prob : float in (0, 1)
             The mass of the intervals.
         weights : mapping from classes to numbers that add up to 0, optional
@@ -436,6 +438,40 @@ class GaussianClassifier(ProperClassifier, GaussianEstimator):
         refit = self._refit if self._may_have_seen(rows) else None
         findings = [*model_findings(fit, rows), calibration(fit, rows, refit, self.progressbar)]
         return table_of(findings)
+
+    def report(
+        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, prob: float = 0.95
+    ) -> Any:
+        """Write a results section about this fit and its training rows.
+
+        It has the sample, a methods paragraph, the differences between the classes, the MLE beside
+        the posterior, the checks, and the held-out error. It holds no row, and no subject's ID.
+
+        Parameters
+        ----------
+        X, y, groups, sample_weight
+            Those that were given to `fit`.
+        prob : float in (0, 1)
+            The mass of the intervals.
+
+        Returns
+        -------
+        Report
+            A notebook shows it, and its ``save(path)`` writes one HTML or Markdown file.
+        """
+        from bayesmodels.report import report  # which draws, and so loads matplotlib
+
+        prob, fit = check_number("prob", prob, 0, 1, strict=True), self._model
+        rows = self._labelled(self._read(X), y, groups)
+        if (weights := read_weights(sample_weight, rows.pairing)) is not None:
+            rows = rows.reweighted(weights)
+        counts = (rows.by_subject() if fit.has_subjects else rows).counts
+        if fit.has_seen(rows) is False or not np.allclose(counts, fit.require_likelihood().counts):
+            raise InputError(
+                "report describes the training rows. Pass those, as they were given to fit."
+            )
+        rows = rows if (rows.frequencies % 1).any() else rows.repeated()
+        return report(fit, rows, self._refit, prob)
 
     def observed_model(
         self, X: Any, y: Any, *, mean: Callable[[Any], Any] | None = None, groups: Any = None

@@ -20,8 +20,8 @@ class StackedClassifier(Classifier):
     """The classifier to act on: several Gaussian and kernel models, weighted by held-out rows.
 
     It takes a table as it comes, with text, gaps, skew or more columns than rows. It needs no
-    tuning and compiles nothing. Its doubt includes the disagreement between its models. It has no
-    parameters to report: use `GaussianClassifier` for those.
+    tuning and compiles nothing. Its uncertainty includes the disagreement between its models. It
+    has no parameters to report: use `GaussianClassifier` for those.
 
     Parameters
     ----------
@@ -131,7 +131,7 @@ class StackedClassifier(Classifier):
         )
 
     def check(self, X: Any, y: Any) -> pd.DataFrame:
-        """Test whether the probabilities come true, on rows (N, D) that it has not seen.
+        """Test whether the probabilities are calibrated, on rows (N, D) that it has not seen.
 
         The table is that of `GaussianClassifier.check`, with only the row for `calibration`, since
         the stack assumes no one shape for the classes.

@@ -191,7 +191,7 @@ def _screen(X: Any, y: Any, groups: Any, models: Mapping[str, Any], *, is_defaul
 
 def _check_models(models: Any, seed: int, class_prior: Any) -> Mapping[str, Any]:
     if models is None:
-        # Only rows with gaps need draws, and probabilities need fewer than a summary does.
+        # Only incomplete rows need draws, and probabilities need fewer than a summary does.
         common: dict[str, Any] = {"random_state": seed, "progressbar": False, "draws": 500}
         return {name: GaussianClassifier(**common, **own) for name, own in _DEFAULT_MODELS.items()}
     if not isinstance(models, Mapping) or not models:
@@ -308,7 +308,7 @@ def _innermost(model: Any) -> Any:
 
 
 def _cleans_its_table(model: Any) -> bool:
-    """Tell whether a pipeline starts by picking columns, or by mending codes for gaps."""
+    """Tell whether a pipeline starts by picking columns, or by mending codes for missing values."""
     first = getattr(model, "steps", [(None, None)])[0][1]
     return hasattr(first, "transformers") or pd.notna(getattr(first, "missing_values", None))
 

@@ -176,7 +176,7 @@ def _effect_of_gaps(model: Fit, like: Data, seed: int) -> Array | float:
 
 
 def gaps_have_changed(by_class: Iterable[Array], batch: Array) -> Array:
-    """Mask the columns whose share of gaps in a batch is that of no mixture of the classes.
+    """Mask the columns whose missingness in a batch is that of no mixture of the classes.
 
     The masks of each class, and those of the batch, have shape (n, D).
     """
@@ -185,7 +185,7 @@ def gaps_have_changed(by_class: Iterable[Array], batch: Array) -> Array:
 
 
 def _simulated_gaps(model: Fit, like: Data, count: int, seed: int) -> tuple[Array, Array]:
-    """Draw gaps, (K count, D), for members of each class: as in training, and as in a table.
+    """Mask values, (K count, D), for members of each class: as in training, and as in a table.
 
     A class keeps its own gaps in each column where nothing shows that they have changed.
     """
@@ -199,7 +199,7 @@ def _simulated_gaps(model: Fit, like: Data, count: int, seed: int) -> tuple[Arra
 
 
 def _mean_probabilities(model: Fit, gaps: Array, seed: int) -> Array:
-    """Score equally many members of each class, with these gaps (K n, D), as M (1, K, K)."""
+    """Score equally many members of each class, with these masks (K n, D), as M (1, K, K)."""
     count = len(gaps) // len(model.classes)
     check_size(3 * gaps.size, "The simulated members", "Pass held_out=.")
     members = model.members(np.arange(len(model.classes)).repeat(count), seeded(seed, "members"))
@@ -214,7 +214,7 @@ def _mean_probabilities(model: Fit, gaps: Array, seed: int) -> Array:
 # How common each class is in a batch that has no labels.
 
 
-_UNEVEN_GAPS = 0.05  # the p-value below which two tables differ in a column's share of gaps
+_UNEVEN_GAPS = 0.05  # the p-value below which two tables differ in a column's missingness
 _NEAR_AN_END = 0.02  # of an interval's width: the draws cannot tell that from the end itself
 
 
@@ -224,8 +224,8 @@ def prevalence(
     """Estimate the class shares in the population that some unlabelled cases come from.
 
     The mean of `predict_proba` would be pulled towards the training shares. This corrects for
-    that, and its interval includes both the size of the batch and the doubt about the classes. It
-    assumes that only the shares have changed, and not what each class looks like.
+    that, and its interval includes both the size of the batch and the uncertainty about the
+    classes. It assumes that only the shares have changed, and not what each class looks like.
 
     Parameters
     ----------
@@ -307,7 +307,7 @@ def _held_out_codes(y: Any, known: Predictive) -> Array:
 def _with_the_same_gaps(
     cases: Any, members: Any, codes: Array, rng: np.random.Generator
 ) -> list[Any]:
-    """Give two tables each other's gaps too, or return nothing if theirs are alike already."""
+    """Give two tables each other's missing values too, or return nothing if they are alike."""
     if not all(np.ndim(x) == 2 and not issparse(x) for x in (cases, members)):
         return []  # such as texts for a pipeline, which have no columns to lack
     tables = [as_frame_or_array(x) for x in (cases, members)]

@@ -38,7 +38,7 @@ def corrected_for_bias(mle: Gaussians, count: Array) -> PlugIn:
 def why_too_gappy(
     together: Array, complete: Array, shape: Shape, classes: Array, features: Array, *, shared: bool
 ) -> str | None:
-    """Say why rows with gaps fix no MLE, or return `None`.
+    """Say why rows with missing values fix no MLE, or return `None`.
 
     `together` (K, D, D) is true where some row of a class has both features, and `complete` (K,)
     counts the rows that have all.

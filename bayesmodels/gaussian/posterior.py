@@ -250,7 +250,7 @@ _FEWEST_DRAWS = 4  # ArviZ's diagnostics need this many in each chain
 
 
 def diagnose(
-    draws: Posterior,
+    variables: Variables,
     chains: int,
     advice: str,
     skipped: Mapping[str, Array],
@@ -261,7 +261,6 @@ def diagnose(
     `skipped` says why any parameters are not reported. `nuts` holds the statistics of that sampler,
     if it made the draws.
     """
-    variables = replace(draws, categories=None).variables()  # their draws are always exact
     values = flattened(variables)[:, flattened(variables, skipped, "")[0] == ""]
     columns = mixing(values.reshape(chains, -1, values.shape[1]))
     fewest = _FEWEST_ESS_PER_CHAIN * max(chains, 4)

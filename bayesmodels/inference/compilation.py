@@ -18,7 +18,6 @@ from typing import Any
 
 import numba
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from numba.core import event
@@ -33,6 +32,7 @@ from pytensor.graph import (
     rewrite_graph,
     vectorize_graph,
 )
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bayesmodels import _compat
 from bayesmodels.errors import BayesModelsWarning, FitError, warn
@@ -42,7 +42,8 @@ from bayesmodels.pymc.algebra import Tensor
 from bayesmodels.pymc.fast_model import fast_model
 from bayesmodels.pymc.specification import DATA_PREFIX, Specification
 
-MOST_KEPT = 16
+MOST_KEPT = 32
+_LONGEST_SHAPE = 8  # a longer array runs over rows
 _MOST_STARTS = 500  # as nutpie tries
 
 AS_WRITTEN = Mode(linker="py", optimizer=None)  # in NumPy, with no rewriting
@@ -54,7 +55,7 @@ _CALLS_PYTHON = "Numba will use object mode"
 _KNOWN_LIBRARIES = ("pytensor.", "pymc.")
 
 
-_kept: OrderedDict[Hashable, Graph] = OrderedDict()
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 @contextmanager
@@ -77,20 +78,73 @@ def graph_for(specification: Specification) -> Graph:
         model = fast_model(specification)
         contents = fingerprint(model, {DATA_PREFIX + name for name in specification.data})
     key: Any = (specification.structure, type(prior), *specification.data, contents)
+    graph = _recall(key, lambda: Graph(model or fast_model(specification), prior.standardised))
+    graph.hold(specification)
+    return graph
+
+
+def kept(output: Tensor, inputs: list[Tensor], build: Callable[..., Any], *key: Hashable) -> Any:
+    """Return ``build(output, inputs)``, or its result for an earlier graph with other numbers.
+
+    The numbers in this graph are swapped in. Call it inside `interpreted`.
+    """
+    # Of a shape, only the number of rows is data: a length of 1 must stay known, to broadcast.
+    shapes = {x: pt.stack(list(map(pt.constant, x.data))) for x in _shapes_in(output)}
+    output = clone_replace(output, shapes, rebuild_strict=False)
+    leaves = [x for x in graph_inputs([output]) if _is_data(x)]
+    values = [
+        np.array(x.data if isinstance(x, Constant) else x.get_value(), order="C") for x in leaves
+    ]
+    data = [
+        pytensor.shared(x, f"{DATA_PREFIX}{at}", shape=_open_shape(x))
+        for at, x in enumerate(values)
+    ]
+    lifted = clone_replace(output, dict(zip(leaves, data, strict=True)), rebuild_strict=False)
+    facts = tuple(_facts([*inputs, lifted], {x.name for x in data}, set()))
+    built, data = _recall((facts, *key), lambda: (build(lifted, inputs), data))
+    for variable, value in zip(data, values, strict=True):
+        variable.set_value(value)
+    return built
+
+
+def _is_data(leaf: Any) -> bool:
+    """Tell numbers that may come from a table from those, such as shapes, that fix a graph."""
+    if not isinstance(leaf, pt.TensorConstant):
+        return isinstance(leaf, TensorSharedVariable)
+    if leaf.data.dtype.kind == "f":
+        return leaf.ndim > 0 or bool(np.isfinite(leaf.data) and leaf.data % 0.5)
+    return bool((len(leaf.data) if leaf.ndim else leaf.data) > _LONGEST_SHAPE)
+
+
+def _shapes_in(output: Tensor) -> list[Tensor]:
+    vectors = (
+        x for x in graph_inputs([output]) if isinstance(x, pt.TensorConstant) and x.ndim == 1
+    )
+    short = (x for x in vectors if x.dtype == "int64" and 0 < len(x.data) <= _LONGEST_SHAPE)
+    return [x for x in short if x.data.max() > _LONGEST_SHAPE]
+
+
+def _open_shape(value: Array) -> tuple[int | None, ...]:
+    return (None, *value.shape[1:]) if value.ndim and len(value) > _LONGEST_SHAPE else value.shape
+
+
+def _recall(key: Hashable, make: Callable[[], Any]) -> Any:
     if key not in _kept:
-        _kept[key] = Graph(model or fast_model(specification), prior.standardised)
+        _kept[key] = make()
         if len(_kept) > MOST_KEPT:
             _kept.popitem(last=False)
     _kept.move_to_end(key)
-    _kept[key].hold(specification)
     return _kept[key]
 
 
 class Graph:
-    """One model's likelihood, its named variables, and its code for NUTS."""
+    """One model's likelihood, its named variables, and its code for NUTS.
 
-    def __init__(self, model: Any, standardised: bool) -> None:
-        self.model = model
+    A `log_likelihood`, in the value variables, stands for that of the model's observed variables.
+    """
+
+    def __init__(self, model: Any, standardised: bool, log_likelihood: Tensor = None) -> None:
+        self.model, self._stated = model, log_likelihood
         model.check_bounds = not standardised  # our own priors keep within their bounds
         self._value_variables = [model.rvs_to_values[rv] for rv in model.free_RVs]
         self._named = model.free_RVs + model.deterministics
@@ -123,11 +177,40 @@ class Graph:
 
     def compiled(self, on_wait: Callable[[], None]) -> CompiledDensity:
         """Return the log density for NUTS. `on_wait` is called if it must first be compiled."""
-        if self._density is None:
+        model, variables = self.model, self._value_variables
+
+        def build(logp: Tensor, inputs: list[Tensor]) -> CompiledDensity:
             starts = (self.parts(self.jittered_start(seed)) for seed in range(_MOST_STARTS))
             with _without_collection():
-                self._density = CompiledDensity(self.model, self._value_variables, starts, on_wait)
+                return CompiledDensity(logp, model.check_bounds, inputs, starts, on_wait)
+
+        if self._stated is not None:
+            logp = model.logp(model.free_RVs + model.potentials) + self._stated
+            return kept(logp, variables, build, *self._shapes.values())
+        self._density = self._density or build(model.logp(), variables)
         return self._density
+
+    def finite_start(self) -> Array:
+        """Return a point at which the likelihood is finite, or raise `FitError`."""
+        return _first_finite(
+            lambda x: self.log_likelihood(x)[0],
+            ([self.jittered_start(x)] for x in range(_MOST_STARTS)),
+        )[0]
+
+    def log_potentials(self, point: Array) -> float:
+        """Return the sum of the model's potentials."""
+        total = self.model.potentiallogp + pt.zeros(())
+        return float(batched(self._value_variables, [total])(*self._split(point[None]))[0].sum())
+
+    def names_in_likelihood(self) -> list[str]:
+        """Name the variables that the likelihood fixes: all that it reads, and their functions."""
+        read = set(graph_inputs([self._stated]))
+        inputs = (set(graph_inputs([x])) for x in self.model.replace_rvs_by_values(self._named))
+        return [
+            x.name
+            for x, own in zip(self._named, inputs, strict=True)
+            if read >= own & set(self._value_variables)
+        ]
 
     def parts(self, point: Array) -> list[Array]:
         """Split a flat point into the value of each free variable."""
@@ -144,17 +227,23 @@ class Graph:
 
     @cached_property
     def _likelihood(self) -> Callable[..., list[Array]]:
-        (likelihood,) = self.model.replace_rvs_by_values([self.model["likelihood"]])
-        values = self._value_variables
-        return pytensor.function(values, [likelihood, *pt.grad(likelihood, values)])
+        likelihood, values = self._stated, self._value_variables
+        if likelihood is None:
+            (likelihood,) = self.model.replace_rvs_by_values([self.model["likelihood"]])
+        else:
+            likelihood = without_raising(likelihood)
+        gradients = pt.grad(likelihood, values, disconnected_inputs="ignore")
+        return pytensor.function(values, [likelihood, *gradients], on_unused_input="ignore")
 
     @cached_property
     def _evaluate(self) -> Callable[..., list[Array]]:
         return batched(self._value_variables, self.model.replace_rvs_by_values(self._named))
 
 
-def batched(values: list[Any], outputs: list[Any]) -> Callable[..., list[Array]]:
-    """Return a function in NumPy whose arguments and results have a leading axis of draws."""
+def batched(
+    values: list[Any], outputs: list[Any], mode: Any = AS_WRITTEN
+) -> Callable[..., list[Array]]:
+    """Return a function whose arguments and results have a leading axis of draws."""
     batches = [pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in values]
     try:
         outputs = vectorize_graph(outputs, dict(zip(values, batches, strict=True)))
@@ -162,7 +251,7 @@ def batched(values: list[Any], outputs: list[Any]) -> Callable[..., list[Array]]
         one = pytensor.function(values, outputs, on_unused_input="ignore")
         return lambda *parts: list(map(np.array, zip(*map(one, *parts), strict=True)))
     # PyTensor 2 would rewrite products into a form that it evaluates one number at a time.
-    return pytensor.function(batches, outputs, AS_WRITTEN, on_unused_input="ignore")
+    return pytensor.function(batches, outputs, mode, on_unused_input="ignore")
 
 
 @contextmanager
@@ -182,7 +271,7 @@ def _without_collection() -> Iterator[None]:
 
 
 class CompiledDensity:
-    """The log density of `model`, as a function of its value `variables`.
+    """A log density, as a function of its value `variables`.
 
     The code is checked against NumPy at the first of the `starts` that has a finite density.
     `on_wait` is called once, and only if there is anything to compile.
@@ -193,12 +282,13 @@ class CompiledDensity:
 
     def __init__(
         self,
-        model: pm.Model,
+        logp: Tensor,
+        check_bounds: bool,
         variables: list[Tensor],
         starts: Iterable[list[Array]],
         on_wait: Callable[[], None],
     ) -> None:
-        logp = _differentiable(model)
+        logp = without_raising(logp, check_bounds)
         self._in_numpy = pytensor.function(variables, logp, AS_WRITTEN, on_unused_input="ignore")
         self._start = _first_finite(self._in_numpy, starts)
 
@@ -210,7 +300,7 @@ class CompiledDensity:
         self._result = clone_replace(result, data)
 
         self._mode = get_mode("NUMBA")
-        if not model.check_bounds:  # a model of our own, whose open lengths always agree
+        if not check_bounds:  # a model of our own, whose open lengths always agree
             self._mode = self._mode.including("local_remove_all_assert")
         with event.install_listener("numba:compile", _FirstCompile(on_wait)):
             self._callbacks = self._load_or_compile()
@@ -286,21 +376,21 @@ def _cache_folder() -> Path:
     return pytensor.config.base_compiledir / "numba"
 
 
-def _differentiable(model: pm.Model) -> Tensor:
-    """Return the log density in a stable form, in which no failed check raises."""
-    checks = "local_check_parameter_to_ninf_switch"
-    if not model.check_bounds:
-        checks = "local_remove_check_parameter"
-    return rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks])
+def without_raising(logp: Tensor, check_bounds: bool = True) -> Tensor:
+    """Return a log density in a stable form, in which no failed check raises."""
+    checks = (
+        "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
+    )
+    return rewrite_graph(logp, include=["canonicalize", "stabilize", checks])
 
 
-def _first_finite(logp: Callable[..., Array], starts: Iterable[list[Array]]) -> list[Array]:
+def _first_finite(logp: Callable[..., Any], starts: Iterable[list[Array]]) -> list[Array]:
     for start in starts:
         with suppress(ValueError), np.errstate(all="ignore"):  # a matrix that has no root
             if np.isfinite(logp(*start)):
                 return start
     raise FitError(
-        "NUTS failed: it found no point to start from. Check that the prior gives the data a "
+        "The fit found no point to start from. Check that the model and its prior give the data a "
         "finite density, with positive variances."
     )
 

@@ -124,8 +124,9 @@ def _warn_of_copies(data: Data, likelihood: Likelihood) -> None:
     if not (is_counted or is_screened()) and sample and are_mostly_copied(sample):
         warn(
             "Many rows are exact copies of each other, and each counts as new evidence, so the "
-            "stated doubt is too small. Drop copies that came from a merge or from oversampling, "
-            "and use class_prior= to balance classes. Pass true frequencies as sample_weight."
+            "stated uncertainty is too small. Drop copies that came from a merge or from "
+            "oversampling, and use class_prior= to balance classes. Pass true frequencies as "
+            "sample_weight."
         )
 
 

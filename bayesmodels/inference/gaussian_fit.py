@@ -70,6 +70,7 @@ class GaussianFit(Fit):
     method: str = "given"
     predictive: Gaussians | None = None
     warping: Warps | None = None
+    class_order: tuple[int, ...] = ()  # if the labels declared one, with the reference class first
     likelihood: Likelihood | None = None
     prior: Prior = field(default_factory=ReferencePrior)
 
@@ -113,11 +114,6 @@ class GaussianFit(Fit):
     def scales(self) -> list[str]:
         """What the Gaussians model of each feature, such as "log(dose)"."""
         return self.warps.with_columns(self.used).formulas(self.features.tolist())
-
-    @property
-    def class_order(self) -> list[int]:
-        """The positions of the classes, with the reference class first."""
-        return list(range(len(self.classes)))
 
     @property
     def slope_names(self) -> list[str]:

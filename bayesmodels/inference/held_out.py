@@ -34,12 +34,20 @@ from bayesmodels.mixed.density import MixedCases
 from bayesmodels.mixed.design import indicator
 from bayesmodels.mixed.gibbs import product_with, sample_posterior
 from bayesmodels.mixed.imputation import imputed_rows
-from bayesmodels.numerics import Array, Rows, group_rows, log_sum_exp, missing_patterns, select
+from bayesmodels.numerics import (
+    Array,
+    Rows,
+    group_rows,
+    log_normalise,
+    log_sum_exp,
+    missing_patterns,
+    select,
+)
 from bayesmodels.priors import Prior
 
 # Pooling and shrinkage: from each class's own covariance, by one for all, towards a diagonal one.
 _FORMS = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (1.0, 0.3))
-_TAILS = (0.0, 0.1)  # at most 10 degrees of freedom; fewer would make every far case doubtful
+_TAILS = (0.0, 0.1)  # at most 10 degrees of freedom; fewer would make every far case uncertain
 _SPREADS = (0.0, 0.1, 1.0)  # a subject's spread counts for nothing, until held-out ones support it
 _MOST_REWEIGHTED = 2_000  # draws
 _DRAWS_PER_FOLD = 100
@@ -200,7 +208,9 @@ class HeldOut(NamedTuple):
             first = held[some][rows.first_rows]
             by_draw = self._by_draw(draws, rows, [Calibration(), *candidates])
             copies = np.maximum(folds.copies[first], rows.subjects is not None)
-            logs[..., first] = _reweighted(by_draw, folds.rows.codes[first], copies)[1:]
+            logs[..., first] = leave_out_by_reweighting(by_draw, folds.rows.codes[first], copies)[
+                0
+            ][1:]
         return logs
 
     def _by_draw(self, draws: Posterior, rows: Data, candidates: list[Calibration]) -> Array:
@@ -218,13 +228,14 @@ def _forms_of(candidates: list[Calibration]) -> list[tuple[float, float]]:
     return list(dict.fromkeys((x.pooling, x.shrinkage) for x in candidates))
 
 
-def _reweighted(by_draw: Array, codes: Array, copies: Array) -> Array:
+def leave_out_by_reweighting(by_draw: Array, codes: Array, copies: Array) -> tuple[Array, Array]:
     """Average densities (C, K, n, S) over draws, weighted by 1 / p(x | its class, draw)^copies.
 
     That density is the first of the C, under which the draws were made. No weight counts for more
-    than sqrt(S) times their mean, which keeps the variance finite.
+    than sqrt(S) times their mean, which keeps the variance finite. The second result, (n,), is the
+    effective number of draws before that cut.
     """
-    ratios = -copies[:, None] * by_draw[0, codes, np.arange(len(codes))]
-    ceiling = log_sum_exp(ratios, axis=1) - np.log(by_draw.shape[3]) / 2
-    ratios = np.minimum(ratios, ceiling[:, None])
-    return log_sum_exp(by_draw + ratios, axis=3) - log_sum_exp(ratios, axis=1)
+    ratios = log_normalise(-copies[:, None] * by_draw[0, codes, np.arange(len(codes))], axis=1)
+    effective = np.exp(-log_sum_exp(2 * ratios, axis=1))
+    ratios = np.minimum(ratios, -np.log(by_draw.shape[3]) / 2)
+    return log_sum_exp(by_draw + ratios, axis=3) - log_sum_exp(ratios, axis=1), effective

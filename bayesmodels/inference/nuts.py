@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,20 +22,20 @@ from scipy.optimize import minimize
 from scipy.sparse.linalg import LinearOperator, cg
 
 from bayesmodels import _compat
-from bayesmodels._compat import draws_dataset
+from bayesmodels._compat import dims_of, draws_dataset
 from bayesmodels.data.tables import Data
 from bayesmodels.errors import FitError, InputError, SamplingWarning, is_interactive, warn
 from bayesmodels.gaussian.base import ParameterDraws, check_covariance_draws
 from bayesmodels.gaussian.likelihood import Likelihood
 from bayesmodels.gaussian.posterior import Posterior, Sampling, Trace
-from bayesmodels.inference.compilation import batched, graph_for, interpreted
+from bayesmodels.inference.compilation import Graph, batched, graph_for, interpreted
 from bayesmodels.numerics import Array, Variables, seeded, why_no_covariance
 from bayesmodels.priors import Prior, ReferencePrior
 from bayesmodels.pymc.fast_model import fast_model
 from bayesmodels.pymc.model import observed_model, prior_model
 from bayesmodels.pymc.specification import UNREPORTED, Specification, Structure
 
-MOST_PRACTICAL_FEATURES = 30  # with a full covariance; see docs/performance.md
+MOST_PRACTICAL_FEATURES = 30  # with a full covariance
 
 _REPORTED = ("weight", "mu", "cov", "variance", "slope")
 _COMPILING = "Compiling the PyMC model, which can take minutes the first time."
@@ -58,7 +58,9 @@ def maximum_in_pymc(likelihood: Likelihood) -> Posterior:
     specification = ReferencePrior().specification(likelihood)
     with interpreted():
         graph = graph_for(specification)
-        point = maximise(graph.log_likelihood, graph.size, specification.data["count"].sum())
+        point = maximise(
+            graph.log_likelihood, np.full(graph.size, START), specification.data["count"].sum()
+        )
         return specification.read_draws(graph.variables(point[None])).at_mean()
 
 
@@ -67,7 +69,12 @@ def posterior_by_nuts(likelihood: Likelihood, prior: Prior, sampling: Sampling) 
     check_covariance_draws(sampling.n_draws, *likelihood.statistics.mean.shape)
     specification = prior.specification(likelihood)
     _warn_if_impractical(specification.structure)
-    sampled, values, stats = run_nuts(specification, sampling)
+    if target := 0.95 if specification.term_names else prior.target_accept:
+        sampling = sampling._replace(options={"target_accept": target, **sampling.options})
+    # With statistics in place of rows, sampling is brief.
+    sampled, values, stats = run_nuts(
+        partial(graph_for, specification), sampling, is_long=likelihood.needs_rows
+    )
     found = specification.read_draws(values)
     if not prior.standardised:
         _check_draws(found.weights.by_draw, found.densities.covariance, type(prior).__name__)
@@ -136,8 +143,7 @@ def _other_variables(
     found: Variables = {}
     for name, value in values.items():
         if (name not in reported or name in free) and not name.endswith(UNREPORTED):
-            dims = model.named_vars_to_dims.get(name) or [None] * (value.ndim - 1)
-            found[name] = (tuple(dim or f"{name}_dim_{at}" for at, dim in enumerate(dims)), value)
+            found[name] = dims_of(model, name, value.ndim - 1), value
     others = draws_dataset(found, chains)
     # The kept model may have been built for other names of classes and features.
     own = [dim for dim in others.dims if dim not in ("label", "feature", "feature_bis")]
@@ -160,29 +166,24 @@ def _warn_if_impractical(structure: Structure) -> None:
 
 
 def run_nuts(
-    specification: Specification, sampling: Sampling
+    get_graph: Callable[[], Graph], sampling: Sampling, *, is_long: bool
 ) -> tuple[pm.Model, dict[str, Array], xr.Dataset]:
     """Return the model, draws (S, ...) of its named variables, and the sampler's statistics."""
     if set(sampling.options) - _CHECKED_OPTIONS:
         _try_options(sampling.options)
+    on_wait = _announce if sampling.progressbar else lambda: None
     with interpreted():
-        graph = graph_for(specification)
-        density = graph.compiled(on_wait=_announce if sampling.progressbar else lambda: None)
+        graph = get_graph()
+        density = graph.compiled(on_wait)
         sampler = density.for_nutpie(graph.jittered_start)
     options = {"draws": sampling.draws, "chains": sampling.chains, **sampling.options}
-    if specification.prior.target_accept or specification.term_names:
-        options.setdefault(
-            "target_accept", 0.95 if specification.term_names else specification.prior.target_accept
-        )
     if density.calls_python:
         options["cores"] = 1
-    show = bool(sampling.progressbar)
-    if sampling.progressbar == "auto":  # with statistics in place of rows, sampling is brief
-        show = is_interactive() and specification.likelihood.needs_rows
+    show = is_interactive() and is_long if sampling.progressbar == "auto" else sampling.progressbar
     with interpreted() if density.calls_python else nullcontext():
         points, stats = _run(sampler, seed=sampling.seed, progress_bar=show, **options)
     with interpreted():
-        graph.hold(specification)  # another thread may have swapped the data meanwhile
+        get_graph().compiled(on_wait)  # another thread may have swapped the data meanwhile
         # Far from the posterior, where the code was first checked, an error could have hidden.
         density.confirm(graph.parts(points[-1, -1]), stats["logp"][-1, -1].item())
         values = graph.variables(points.reshape(sampling.n_draws, -1))
@@ -251,22 +252,22 @@ def _run(sampler: Any, **options: Any) -> tuple[Array, xr.Dataset]:
 # Maximum likelihood: L-BFGS to get near, then Newton steps, judged by the gradient.
 
 
-def maximise(log_likelihood: Objective, size: int, n_rows: float) -> Array:
-    """Return the point, (size,), at which the likelihood peaks, or raise `FitError`."""
+def maximise(log_likelihood: Objective, start: Array, n_rows: float) -> Array:
+    """Return the point at which the likelihood peaks, or raise `FitError`."""
 
     def loss(point: Array) -> tuple[float, Array]:
         try:
             value, gradient = log_likelihood(point)
         except np.linalg.LinAlgError:
             value = np.nan
-            gradient = np.zeros(size)
+            gradient = 0 * point
         if np.isfinite(value) and np.isfinite(gradient).all():
             return -value / n_rows, -gradient / n_rows
-        return np.inf, np.full(size, np.nan)
+        return np.inf, np.nan * point
 
     options = {"ftol": 0.0, "gtol": 1e-10, "maxiter": _MOST_ITERATIONS, "maxcor": 30}
     with np.errstate(all="ignore"):
-        near = minimize(loss, np.full(size, START), jac=True, method="L-BFGS-B", options=options).x
+        near = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
         point, gain = _polish(loss, near, n_rows)
     if not gain <= _ACCEPTED_GAIN:
         raise FitError(

@@ -103,8 +103,8 @@ def read_settings(arguments: Mapping[str, Any]) -> Settings:
         prior if method in POSTERIOR_METHODS else ReferencePrior(),
         method,
         check_choice("engine", given["engine"], ENGINES),
-        _read_calibration(given["temperature"], method),
-        _read_sampling(given),
+        read_calibration(given["temperature"], method),
+        read_sampling(given),
         ColumnRoles.of(given),
         WarpChoice.of(given["warp"]),
     )
@@ -118,7 +118,7 @@ def read_settings(arguments: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _read_calibration(temperature: Any, method: str) -> Calibration | None:
+def read_calibration(temperature: Any, method: str) -> Calibration | None:
     """Read `temperature`. A classical estimate stays as the textbook has it, unless told not to."""
     number = check_auto_number("temperature", temperature, 1)
     return None if number is None and method in POSTERIOR_METHODS else Calibration(number or 1.0)
@@ -136,7 +136,8 @@ def _read_family(given: Mapping[str, Any]) -> Family:
     )
 
 
-def _read_sampling(given: Mapping[str, Any]) -> Sampling:
+def read_sampling(given: Mapping[str, Any]) -> Sampling:
+    """Check the arguments that say how to draw from a posterior."""
     sampling = Sampling(
         check_count("draws", given["draws"], least=2),
         check_count("chains", given["chains"]),
@@ -190,7 +191,7 @@ def _check_sampler_kwargs(options: Any) -> Mapping[str, Any]:
 
 
 _GIBBS_ADVICE = "Use chains=4 and more draws, or engine='pymc' if many values are missing."
-_NUTS_ADVICE = "Use chains=4 and more draws, or sampler_kwargs={'tune': 2000}."
+NUTS_ADVICE = "Use chains=4 and more draws, or sampler_kwargs={'tune': 2000}."
 
 
 def choose_engine(
@@ -297,8 +298,10 @@ def _diagnosed(
     trace, is_nuts = posterior.trace, sampler == "NUTS"
     assert trace is not None
     draws = posterior.draw(sampling.n_draws, sampling.seed)
-    advice, stats = (_NUTS_ADVICE, trace.sample_stats) if is_nuts else (_GIBBS_ADVICE, None)
-    diagnostics = diagnose(draws, sampling.chains, advice, likelihood.unestimable(), stats)
+    advice, stats = (NUTS_ADVICE, trace.sample_stats) if is_nuts else (_GIBBS_ADVICE, None)
+    diagnostics = diagnose(
+        draws.variables(), sampling.chains, advice, likelihood.unestimable(), stats
+    )
     warn_of_failures(diagnostics, sampler)
     return replace(posterior, trace=replace(trace, diagnostics=diagnostics))
 

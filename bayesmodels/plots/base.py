@@ -1,5 +1,7 @@
 """What all the pictures share: colours, axes, text, and a view through a few features."""
 
+import base64
+import io
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -154,7 +156,7 @@ def log_sizes(ax: Axes, sizes: Iterable[int]) -> None:
 
 
 # --------------------------------------------------------------------------------------------------
-# The layers that pictures of a plane are made of: actions, boundaries and amounts of doubt.
+# The layers that pictures of a plane are made of: actions, boundaries and amounts of uncertainty.
 
 
 def risks(predictive: Predictive, loss: Loss, grid: tuple[Array, ...]) -> Array:
@@ -269,6 +271,8 @@ class View:
         check_size(grid[0].size * len(self.columns), "This picture's grid", remedy)
         values = np.full((grid[0].size, len(self.columns)), np.nan)
         values[:, self.at] = np.column_stack([axis.ravel() for axis in grid])
+        if isinstance(self.estimator, Estimator):
+            values = fitted_model(self.estimator).on_grid(values)
         return as_input(values, self.columns)
 
     def predictive(
@@ -389,3 +393,11 @@ def chosen_columns(columns: Schema, features: Any, count: int) -> list[int]:
             "rest are integrated out."
         )
     return found
+
+
+def as_png(axes: Any) -> str:
+    """Close the figure of some axes, and return it as a PNG in base 64."""
+    figure, content = np.ravel(axes)[0].figure, io.BytesIO()
+    figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
+    plt.close(figure)
+    return base64.b64encode(content.getvalue()).decode()

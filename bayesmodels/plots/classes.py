@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtr, ndtri
 
 from bayesmodels.data.labels import column_positions
 from bayesmodels.data.reading import read_table
@@ -383,6 +383,28 @@ def class_checks(classifier: Any, X: Any, y: Any, *, features: Any = None, ax: A
     return axes
 
 
+def residual_quantiles(rows: Data) -> Axes:
+    """Draw a normal quantile plot of each feature within classes, as a line that shows no row."""
+    by_class = pd.DataFrame(rows.values).groupby(rows.codes)
+    scores = (rows.values - by_class.transform("mean")) / by_class.transform("std")
+    normal = np.linspace(-1, 1, 25) * -ndtri(min(2 / len(rows), 0.25))
+    ax = one_axes(None, (6.5, 3.6))
+    is_few = scores.shape[1] <= len(PALETTE)
+    ax.set_prop_cycle(color=PALETTE if is_few else [GREY])
+    lines = ax.plot(normal, scores.quantile(ndtr(normal)).to_numpy(), lw=1.3 if is_few else 0.4)
+    ax.axline((0, 0), slope=1, color=INK, lw=1, ls="--")
+    name_axes(ax, "normal quantile", "standardised residual")
+    if is_few:
+        legend(
+            ax,
+            [
+                (line, wrapped(str(x), 24))
+                for line, x in zip(lines, rows.columns.names, strict=True)
+            ],
+        )
+    return ax
+
+
 def _draw_feature(ax: Any, model: Fit, view: View, codes: Array) -> list[tuple[Any, Any]]:
     assert view.rows is not None
     (x,) = view.grid(_CURVE_STEPS)
@@ -423,6 +445,8 @@ def _draw_category(ax: Any, model: Fit, table: Data, at: int) -> list[tuple[Any,
 
 def _density(model: Fit, at: int, values: Array) -> Array:
     """Return p(x | k), (n, K), of one column by itself."""
-    cases = np.where(model.columns.mask([at]), values[:, None], np.nan)[:, model.modelled]
+    cases = model.on_grid(np.where(model.columns.mask([at]), values[:, None], np.nan))[
+        :, model.modelled
+    ]
     with grid_warnings_hidden():
         return np.exp(ClassPosterior(model.weights, model.class_conditionals, cases).log_likelihood)

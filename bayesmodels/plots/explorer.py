@@ -61,7 +61,7 @@ _CASES = 4_000  # over which a loss is averaged
 def explore(
     X: Any = None, y: Any = None, *, features: Any = None, positive: Any = None, show: bool = True
 ) -> Explorer:
-    """Open a figure in which to add rows and move costs, and watch the decisions and doubt follow.
+    """Open a figure whose decisions and uncertainty follow as you add rows and move costs.
 
     A click in any map adds a row to the chosen class, and a right click to the other. A false
     alarm costs 1. The prior is weak and fixed by the frame, so it also serves with no rows at all.

@@ -117,7 +117,7 @@ def learning_curves(
 
 
 def uncertainty_by_size(results: Mapping[int, xr.Dataset], *, ax: Axes | None = None) -> Axes:
-    """Draw the mean aleatoric and epistemic doubt against the training size.
+    """Draw the mean aleatoric and epistemic uncertainty against the training size.
 
     Parameters
     ----------

@@ -215,7 +215,7 @@ def _whitened_scatter(context: Context, parameters: Parameters) -> Tensor:
 
 
 def _of_rows(context: Context, parameters: Parameters) -> Tensor:
-    """Return the log likelihood of rows, in groups of one class and one pattern of gaps."""
+    """Return the log likelihood of rows, in groups of one class and one missingness pattern."""
     algebra = context.algebra
     structure = context.structure
     data = context.numbers(RowGroups)

@@ -279,10 +279,10 @@ class Statistics:
 
 
 class RowGroups:
-    """For gaps or Student-t classes: R rows, in P groups of one class and one pattern of gaps."""
+    """R incomplete or Student-t rows, in P groups of one class and one missingness pattern."""
 
     def __init__(self, whitening: Whitening, rows: Data, *, compress: bool) -> None:
-        # Each column is scaled by itself, since the whitening would mix a gap into every column.
+        # Each column is scaled by itself, since the whitening would mix a NaN into every column.
         matrices = whitening.prior.matrices
         sd = np.sqrt(
             matrices.diagonal(matrices.gram(matrices.inverse(whitening.matrix))).mean(axis=0)
@@ -302,7 +302,7 @@ class RowGroups:
             np.ones(len(table)) if compress else rows.frequencies[np.concatenate(members)]
         )
         self.carries_mean = table[:, 0]  # the multiple of the mean in a row: 1 unless compressed
-        self.rows = table[:, 1:]  # (R, D), with zeros in the gaps
+        self.rows = table[:, 1:]  # (R, D), with zeros for missing values
 
 
 class BartlettPrior:

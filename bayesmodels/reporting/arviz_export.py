@@ -21,6 +21,7 @@ from bayesmodels.gaussian.base import ParameterDraws, check_covariance_draws
 from bayesmodels.gaussian.posterior import Posterior
 from bayesmodels.inference.gaussian_fit import GaussianFit
 from bayesmodels.inference.solvers import nuts
+from bayesmodels.inference.user_fit import UserFit, user_model
 from bayesmodels.mixed.design import term_names
 from bayesmodels.numerics import Array, Variables, group_rows, log_normalise, safe_log, seeded
 from bayesmodels.pymc.specification import share_variables
@@ -307,3 +308,29 @@ def _writable(index: pd.Index) -> Array:
     """Return the names of rows in a type that netCDF holds: numbers, plain dates or text."""
     names = index.to_flat_index().to_numpy()
     return np.array(list(map(str, names))) if names.dtype == object else names
+
+
+def user_model_groups(fit: UserFit, rows: Data, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Return the groups of `PyMCClassifier.to_arviz`."""
+    check_size(
+        fit.n_draws * len(rows) * (len(fit.classes) + len(rows.columns)),
+        "The replicates",
+        "Pass fewer rows.",
+    )
+    model, obs = fit.pymc_model(rows), _writable(rows.index)
+    weights = next(iter(fit.posterior.values()))[1]
+    logs = fit.densities.log_draws(rows.values) + safe_log(weights.T)[:, None]
+    joint: Variables = {"joint": (("obs",), logs[rows.codes, np.arange(len(rows))].T)}
+    observed = user_model().observed_data(model)
+    drawn = user_model().replicates(model, posterior, seeded(fit.seed, "replicates"))
+    replicates = {name: (observed[name][0], np.concatenate(own)) for name, own in drawn.items()}
+    return {
+        "posterior": posterior,
+        "observed_data": xr.Dataset(observed, {"obs": obs}),
+        "log_likelihood": draws_dataset(joint, fit.chains, obs=obs),
+        **(
+            {"posterior_predictive": draws_dataset(replicates, fit.chains, obs=obs)}
+            if drawn
+            else {}
+        ),
+    }

@@ -149,6 +149,20 @@ def canonical(fit: GaussianFit, prob: float) -> xr.Dataset:
     return result
 
 
+def wilks_test(fit: GaussianFit) -> tuple[float, ...] | None:
+    """Return Wilks' lambda, Rao's F, its two dof and its p-value, if that test holds."""
+    has_correlations = fit.family.shape.correlated or fit.used.sum() == 1
+    if (
+        not (fit.used.any() and has_correlations)
+        or np.isnan(dof := _residual_dof(fit))
+        or _why_no_estimate(fit)
+    ):
+        return None
+    estimates = {name: x[0] for name, x in reference_variates(fit).quantities().items()}
+    tests = list(_tests(estimates, len(fit.classes) - 1, dof).values())[:4]
+    return estimates["wilks_lambda"][0], *(values[0] for _, values in tests)
+
+
 def reference_variates(fit: GaussianFit) -> Variates:
     """Return the classical variates, or if there are none, those of the fit's own parameters."""
     if not fit.used.any() or not (fit.family.shape.correlated or fit.used.sum() == 1):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import xarray as xr
 from scipy.special import chdtrc, fdtr, fdtrc, rel_entr, stdtr
 
 from bayesmodels.data.folds import Folds, distinct_rows
+from bayesmodels.data.hashing import bounded_sample
 from bayesmodels.data.screening import pile_at_an_end
 from bayesmodels.data.tables import Data
 from bayesmodels.decision.results import labelled
@@ -24,9 +25,19 @@ from bayesmodels.distributions.fit import Fit
 from bayesmodels.errors import CalibrationWarning, FitError, listing, silenced, warn
 from bayesmodels.gaussian.base import Gaussians
 from bayesmodels.gaussian.leave_one_out import DistanceCalibration
+from bayesmodels.gaussian.posterior import Sampling
 from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.held_out import HeldOut
 from bayesmodels.mixed.design import added_fit, effect_levels, indicator
-from bayesmodels.numerics import EPSILON, LOG_NOTHING, Array, draw_between, log_sum_exp, seeded
+from bayesmodels.numerics import (
+    EPSILON,
+    LOG_NOTHING,
+    Array,
+    draw_between,
+    log_normalise,
+    log_sum_exp,
+    seeded,
+)
 
 LEVEL = 0.01
 _FEWEST_VALUES = 8  # for the shape of a sample
@@ -52,7 +63,7 @@ _ADVICE = {
     "clusters": "The class may hold subgroups. Label them, or use DensityClassifier.",
     "spread": "Give each class its own variances, under the default prior.",
     "association": "These categories repeat each other's evidence. Merge them, or drop one.",
-    "subjects": "A group's rows are alike, so the stated doubt is too small. Pass groups= to fit.",
+    "subjects": "A group's rows are alike, so the intervals are too narrow. Pass groups= to fit.",
     "slopes": "The classes change differently with the covariates. Use shared_slopes=False.",
     "correlation": "Use covariance='full', or the same evidence is counted twice.",
 }
@@ -220,7 +231,7 @@ def _gaussian_findings(fit: GaussianFit, every: Data, single: Array) -> Iterator
     heavy_tails = fit.family.student_t
     for k, label in enumerate(fit.classes):
         members = every.take(every.codes == k)
-        ordered = np.sort(rows.values[rows.codes == k], axis=0)  # with the gaps last
+        ordered = np.sort(rows.values[rows.codes == k], axis=0)  # with NaN last
         counts = np.isfinite(ordered).sum(axis=0)
         where = np.array([f"{listing([x])} in class {listing([label])}" for x in fit.features])
         for count in np.unique(counts[counts >= _FEWEST_VALUES]):
@@ -342,7 +353,21 @@ def _correlation(rows: Data, features: Array) -> Finding:
 
 
 # --------------------------------------------------------------------------------------------------
-# Whether class probabilities come true, on rows that the model has not seen.
+# Whether class probabilities are calibrated, on rows that the model has not seen.
+
+
+class HeldRows(NamedTuple):
+    """The log probabilities (n, K), classes (n,) and weights (n,) of independent cases."""
+
+    logs: Array
+    codes: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, logs: Array, rows: Data, copies: Array | float = 1.0) -> Self:
+        """Keep one row of each subject that was scored, and count its copies once."""
+        scored = rows.first_rows[np.isfinite(logs[rows.first_rows]).all(axis=1)]
+        return cls(logs[scored], rows.codes[scored], (rows.frequencies / copies)[scored])
 
 
 def calibration(model: Fit, rows: Data, refit: Refit | None, show: bool | str) -> Finding:
@@ -351,23 +376,24 @@ def calibration(model: Fit, rows: Data, refit: Refit | None, show: bool | str) -
     Rows that the model was trained on come with a way to `refit` it, and are cross-validated.
     """
     where = "these rows, taken as new" if refit is None else f"{_FOLDS}-fold cross-validation"
-    counts = np.ones(len(rows))
     try:
-        if refit is None:
-            logs = _log_probabilities(model, rows)
-        else:
-            folds = _folds(rows)
-            rows, counts = folds.rows, folds.rows.frequencies / folds.copies
-            logs = _held_out(folds, refit, show)
+        held = (
+            HeldRows.of(_log_probabilities(model, rows), rows)
+            if refit is None
+            else held_out_by_refits(rows, refit, show)
+        )
     except FitError as error:
         return Finding("calibration", where, np.nan, 0, True, f"A refit failed. {error}")
-    # Subjects are independent, unlike their rows.
-    scored = rows.first_rows[np.isfinite(logs[rows.first_rows]).all(axis=1)]
-    logs, codes, counts = logs[scored], rows.codes[scored], counts[scored]
+    return calibration_of(held, where)
+
+
+def calibration_of(held: HeldRows, where: str) -> Finding:
+    """Return the same for any held-out probabilities."""
+    logs, codes, counts = held
     expected = -np.expm1(logs.max(axis=1)) @ counts
     ratio = (logs.argmax(axis=1) != codes) @ counts / max(expected, EPSILON)
     log_loss = -float(logs[np.arange(len(logs)), codes] @ counts)
-    advice = "The probabilities are too sure. Mend any fault above, or raise the temperature."
+    advice = "The probabilities are overconfident. Mend any fault above, or raise the temperature."
     if ratio < 1:
         advice = "The probabilities are more timid than need be. Lower any temperature."
     matters = not 1 / _NOTABLE_RATIO <= ratio <= _NOTABLE_RATIO
@@ -385,8 +411,9 @@ def _tail(logs: Array, counts: Array, realised: float) -> float:
     return float(np.exp(min(*bounds, 0)))
 
 
-def _held_out(folds: Folds, refit: Refit, show: bool | str) -> Array:
-    """Return log probabilities (N, K), each from a fit without its fold, or NaN if in none."""
+def held_out_by_refits(rows: Data, refit: Refit, show: bool | str) -> HeldRows:
+    """Score each fold by a whole fit to the others."""
+    folds = Folds.of(rows if rows.is_mixed else distinct_rows(rows), n_folds=_FOLDS, most=len(rows))
     rows = folds.rows
 
     def predict(left: Array, held: Array) -> Array:
@@ -394,11 +421,22 @@ def _held_out(folds: Folds, refit: Refit, show: bool | str) -> Array:
             model = refit(rows.take(~held) if rows.is_mixed else rows.reweighted(left))
             return _log_probabilities(model, rows.take(held)).T
 
-    return folds.predict(predict, len(rows.classes), show=show).T
+    return HeldRows.of(folds.predict(predict, len(rows.classes), show=show).T, rows, folds.copies)
 
 
-def _folds(rows: Data) -> Folds:
-    return Folds.of(rows if rows.is_mixed else distinct_rows(rows), n_folds=_FOLDS, most=len(rows))
+def held_out_by_fit(fit: GaussianFit, rows: Data) -> HeldRows:
+    """Score a posterior's training rows as its calibration did, which is far quicker."""
+    likelihood = fit.require_likelihood()
+    if likelihood.needs_rows:
+        likelihood = replace(likelihood, data=fit.on_model_scale(rows))
+    else:
+        sample = bounded_sample(fit.warps.transform(rows))
+        likelihood = replace(likelihood, stats=replace(likelihood.stats, sample=sample))
+    sampling = Sampling(fit.n_draws, 1, fit.seed, False, {})
+    held_out = HeldOut(likelihood, fit.prior, fit.closed_form, fit.posterior, fit.method, sampling)
+    densities, codes, weights = held_out.predictions([fit.calibration]).scored()
+    logits = densities[0].T / fit.temperature + np.log(likelihood.counts + 1)
+    return HeldRows(np.maximum(log_normalise(logits, axis=1), LOG_NOTHING), codes, weights)
 
 
 def _log_probabilities(model: Fit, rows: Data) -> Array:

@@ -83,7 +83,7 @@ def read_contrasts(fit: GaussianFit, against: Any, weights: Any) -> list[Contras
         if against is not None:
             raise InputError("weights states the whole contrast. Leave out against.")
         return [_weighted(weights, fit.classes)]
-    order = fit.class_order
+    order = fit.class_order or range(len(labels))
     pairs = [(later, earlier) for at, later in enumerate(order) for earlier in order[:at]]
     if against is not None:
         if not np.isscalar(against) or (at := positions([against], labels)[0]) < 0:

@@ -14,6 +14,7 @@ from scipy.special import betaincinv, chdtri, logit, polygamma, stdtrit
 from bayesmodels import _compat
 from bayesmodels.data.sufficient_stats import column_totals
 from bayesmodels.decision.results import ordered_index
+from bayesmodels.distributions.base import FixedWeights
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.errors import CalibrationWarning, check_size, listing, warn
 from bayesmodels.gaussian.base import Gaussians, ParameterDraws
@@ -22,6 +23,7 @@ from bayesmodels.gaussian.mle_and_bias_correction import Classical
 from bayesmodels.gaussian.posterior import Posterior, diagnose, flattened, mixing, where_varying
 from bayesmodels.gaussian.predictive_density import Conjugate
 from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.user_fit import UserFit
 from bayesmodels.numerics import Array, Variables
 from bayesmodels.stacking.stack_fit import StackFit
 
@@ -109,7 +111,9 @@ def diagnostics(fit: GaussianFit) -> pd.DataFrame:
     """Check the draws. Exact draws cannot diverge, but may be too few."""
     if fit.trace is not None:
         return fit.trace.diagnostics.copy()
-    return diagnose(_marginal_draws(fit), fit.chains, "Use chains=4 and more draws.", {})
+    return diagnose(
+        _marginal_draws(fit).variables(), fit.chains, "Use chains=4 and more draws.", {}
+    )
 
 
 def as_table(columns: dict[str, Array]) -> pd.DataFrame:
@@ -379,3 +383,26 @@ def _calibration(calibration: Calibration) -> str:
     names = ("temperature", "pooling", "shrinkage", "tail")
     parts = (f"{name} {getattr(calibration, name):.2f}" for name in names)
     return f"calibration: {', '.join(parts)}"
+
+
+def summarise_user_model(fit: UserFit, prob: float) -> pd.DataFrame:
+    """Return the table of `PyMCClassifier.summary`."""
+    shares = (
+        fit.weights.mean if isinstance(fit.weights, FixedWeights) else fit.counts / fit.counts.sum()
+    )
+    variables = fit.variables(fit.densities.draws, shares[None])
+    estimates = {name: own for name, (_, own) in fit.variables(fit.mle, shares[None]).items()}
+    columns = {"mle": flattened(variables, estimates)[0]}
+    if fit.densities.traits.has_draws:
+        columns |= posterior_columns(flattened(fit.posterior), fit.chains, prob)
+    keys = []
+    coords = {"label": fit.classes.tolist()} | fit.coords
+    for name, (dims, own) in variables.items():
+        for place in product(
+            *(coords.get(dim, range(n)) for dim, n in zip(dims, own.shape[1:], strict=True))
+        ):
+            named = dict(zip(dims, place, strict=True))
+            label, rest = named.pop("label", ""), list(named.values())
+            keys.append((name, label, rest[0] if len(rest) == 1 else ", ".join(map(str, rest))))
+    table = as_table(columns).drop(columns=["unbiased", "ci_low", "ci_high", "prior_share"])
+    return table.set_axis(ordered_index(keys, ["parameter", "label", "feature"]))

@@ -29,8 +29,8 @@ from bayesmodels.gaussian.predictive_density import Conjugate
 from bayesmodels.nonparametric.base import standardised
 from bayesmodels.numerics import Array, missing_patterns, t_normaliser
 
-_UNEVEN_GAPS = 0.01  # the p-value below which the classes differ in their share of gaps
-_MOST_PARTS = 16  # into which tied rows are split, so that their gaps can differ
+_UNEVEN_GAPS = 0.01  # the p-value below which the classes differ in their rate of missing values
+_MOST_PARTS = 16  # into which tied rows are split, so that their missing values can differ
 _RAREST_DUMMY = 0.02  # a rarer level has too few rows to relate to other features
 
 # Heavy tails keep the nearest row from deciding alone where there are many features, and this many
@@ -43,7 +43,7 @@ _POOLINGS = np.array([0, 0.1, 0.3, 0.6, 1])
 _STRENGTHS = np.array([0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000])
 # In standard deviations: from following single rows to smoothing over a whole class.
 _BANDWIDTHS = np.array([0.25, 0.5, 1, 2])
-_MOST_WHOLE_MATRIX = 300  # columns, beyond which a matrix for each fold and pattern of gaps is slow
+_MOST_WHOLE_MATRIX = 300  # columns, beyond which a matrix for each fold and NaN pattern is slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Encoded:
         return cls(rows, filled, sources, levels, statistics.overall_variance)
 
     def with_uneven_gaps_drawn(self) -> Self:
-        """Fill from a column's own values wherever the classes differ in their share of gaps.
+        """Fill from a column's own values wherever the classes differ in their missingness.
 
         Filled with the mean, the gappy class would be a tight cluster, and any recorded value would
         count against it. The values are quantiles of the whole column, in a shuffled order.

@@ -219,7 +219,7 @@ class Stack(Distribution):
 
 
 # --------------------------------------------------------------------------------------------------
-# Any class densities, integrated over the cells that a case has only as bounds.
+# Any class densities, integrated over the cells that a case has only as censored values.
 
 
 class Bounds(NamedTuple):
@@ -234,7 +234,7 @@ class Bounds(NamedTuple):
     warps: Warps
 
     def around(self, densities: Distribution, case: int, observed: Array) -> Distribution:
-        """Wrap the densities of the `observed` features, for cases with the same bounds as one."""
+        """Wrap the densities of the `observed` features, for cases that are censored like one."""
         if np.isnan(self.ends[case]).all():
             return densities
         kept = observed[self.numeric]

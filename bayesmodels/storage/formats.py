@@ -35,6 +35,7 @@ from bayesmodels.distributions.base import (
 from bayesmodels.distributions.calibration import Calibration
 from bayesmodels.distributions.categorical import Categorical, DirichletCategorical
 from bayesmodels.distributions.fit import Fit
+from bayesmodels.errors import InputError
 from bayesmodels.estimators.base import Estimator
 from bayesmodels.estimators.densities import (
     DensityClassifier,
@@ -47,6 +48,7 @@ from bayesmodels.estimators.densities import (
 from bayesmodels.estimators.fisher import FisherDiscriminant
 from bayesmodels.estimators.gaussian_base import GaussianDensity
 from bayesmodels.estimators.gaussian_classifier import GaussianClassifier
+from bayesmodels.estimators.pymc_classifier import PyMCClassifier
 from bayesmodels.estimators.stacked import StackedClassifier
 from bayesmodels.gaussian.base import ParameterDraws, PlugIn
 from bayesmodels.gaussian.conjugate_prior import ConjugateFamily, ConjugateMixture
@@ -58,6 +60,7 @@ from bayesmodels.gaussian.mle_and_bias_correction import Classical
 from bayesmodels.gaussian.posterior import Effects, Posterior, Trace
 from bayesmodels.gaussian.predictive_density import NormalInverseWishart, WideConjugate
 from bayesmodels.inference.gaussian_fit import GaussianFit
+from bayesmodels.inference.user_fit import UserDensities, UserFit
 from bayesmodels.nonparametric.histogram import Histogram
 from bayesmodels.nonparametric.kernels import Box, Epanechnikov, Gaussian, KernelEstimate
 from bayesmodels.nonparametric.mixture import GaussianMixture
@@ -81,7 +84,9 @@ _MODEL = (
     "classes columns used constants weights densities calibration n_draws seed span extremes "
     "training_gaps fingerprint holds_rows"
 )
-_GAUSSIAN_FIT = "family engine chains method trace effects predictive categories warping"
+_GAUSSIAN_FIT = (
+    "family engine chains method trace effects predictive categories warping class_order"
+)
 # These map each key to the attribute that it holds. A file has no rows to work them out from.
 _FROM_THE_ROWS = {
     "tempering": "tempering",
@@ -206,6 +211,40 @@ def _read_stack_fit(record: Tree) -> StackFit:
     return fit
 
 
+class Code:
+    """Stands in a record for the user's function, which `load` is given again."""
+
+
+def _write_user_densities(densities: UserDensities) -> Tree:
+    return _attributes(densities, "classes features examples draws observed answers") | {
+        "function": Code()
+    }
+
+
+def _read_user_densities(record: Tree) -> UserDensities:
+    answers = record.pop("answers")
+    densities = UserDensities(**record)
+    problem = "This model= is not the function that the file was fitted with. Pass that one."
+    try:
+        is_same = np.allclose(densities.answers, answers, rtol=1e-9, atol=0)
+    except (KeyError, ValueError, TypeError, IndexError) as error:
+        raise InputError(problem) from error
+    if not is_same:
+        raise InputError(problem)
+    return densities
+
+
+def _write_user_fit(fit: UserFit) -> Tree:
+    return _write_model(fit) | _attributes(fit, "dims coords counts is_whole chains trace mle")
+
+
+def _read_user_fit(record: Tree) -> UserFit:
+    mle = record.pop("mle")
+    fit = UserFit(**record)
+    vars(fit)["mle"] = mle
+    return fit
+
+
 def _write_loss(loss: Loss) -> Tree:
     return {"costs": loss.costs, "actions": list(loss.actions), "classes": list(loss.classes)}
 
@@ -223,6 +262,8 @@ def _read_policy(record: Tree) -> Policy:
     return policy
 
 
+_PYMC = _estimator(PyMCClassifier)
+
 FORMATS: dict[str, Format] = {
     # Estimators and policies
     "GaussianClassifier": _estimator(
@@ -230,6 +271,7 @@ FORMATS: dict[str, Format] = {
     ),
     "GaussianDensity": _estimator(GaussianDensity, arguments_="_arguments"),
     "StackedClassifier": _estimator(StackedClassifier),
+    "PyMCClassifier": _PYMC._replace(write=lambda x: _PYMC.write(x) | {"model": Code()}),
     "FisherDiscriminant": _estimator(
         FisherDiscriminant,
         directions_="directions_",
@@ -260,6 +302,9 @@ FORMATS: dict[str, Format] = {
     ),
     "Gaussian fit": _plain(GaussianFit)._replace(write=_write_gaussian_fit),
     "stack fit": Format(StackFit, _write_stack_fit, _read_stack_fit),
+    "user's fit": Format(UserFit, _write_user_fit, _read_user_fit),
+    "user's densities": Format(UserDensities, _write_user_densities, _read_user_densities),
+    "code": _plain(Code),
     "calibration": _plain(Calibration, "temperature pooling shrinkage tail learned spread"),
     "yardstick": _plain(DistanceCalibration, "posterior median centre width dof"),
     "tempering": _plain(Tempering, "temperature gain gain_per_row"),

@@ -32,12 +32,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     write(encode(model), path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, model: Callable[..., Any] | None = None) -> Any:
     """Open a model or a policy that was written by `save`. No code in the file is ever run.
 
     Parameters
     ----------
     path : str or path
+    model : callable, optional
+        The function of a `PyMCClassifier`, which the file does not hold.
 
     Returns
     -------
@@ -47,9 +49,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     InputError
-        If the file is truncated, damaged, foreign, or from a newer release.
+        If the file is truncated, damaged, foreign, or from a newer release, or if `model` does not
+        give the answers that the file has.
     """
-    return decode(read(path))
+    return decode(read(path), model)
 
 
 def write(tree: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
@@ -224,16 +227,22 @@ def encode(value: Any) -> Any:
     return {"type": kind, "content": [encode(part) for part in parts]}
 
 
-def decode(node: Any) -> Any:
-    """Undo `encode`."""
+def decode(node: Any, code: Callable[..., Any] | None = None) -> Any:
+    """Undo `encode`, with the user's `code` wherever the record had some."""
     if not isinstance(node, dict):
         return node
     kind = node["type"]
+    if kind == "code":
+        if not callable(code):
+            raise InputError(
+                "A file holds no code. Pass the model's function, as in load(path, model=f)."
+            )
+        return code
     if kind in _ASSEMBLERS:
-        return _ASSEMBLERS[kind](*map(decode, node["content"]))
+        return _ASSEMBLERS[kind](*(decode(part, code) for part in node["content"]))
     if (found := format_named(kind)) is None:
         raise InputError(f"The file holds a {kind!r}. Import the module that defines it first.")
-    return found.read({key: decode(part) for key, part in node["content"].items()})
+    return found.read({key: decode(part, code) for key, part in node["content"].items()})
 
 
 def _take_apart(value: Any) -> tuple[str, Any]:

@@ -32,7 +32,8 @@ def table(column):
 )
 def test_text_is_categorical_however_it_is_held(column):
     clf = gaussian().fit(table(column), y)
-    assert clf.levels_ == {"it": ["blue", "green", "red"]}
+    order = list if isinstance(column, pd.Categorical) else sorted
+    assert clf.levels_ == {"it": order(["red", "green", "blue"])}
     expected = gaussian().fit(table(WORDS)[::-1], y[::-1]).predict_proba(table(WORDS))
     np.testing.assert_allclose(clf.predict_proba(table(column)), expected)
 

@@ -19,6 +19,7 @@ from bayesmodels.estimators.base import fitted_model
 from bayesmodels.gaussian.conjugate_prior import ConjugateMixture
 from bayesmodels.gaussian.covariance_shapes import Full
 from bayesmodels.gaussian.predictive_density import WideConjugate
+from bayesmodels.inference.user_fit import UserDensities
 from bayesmodels.stacking.families import StudentKernels
 from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import decode, encode
@@ -131,6 +132,7 @@ def kinds_within(distribution):
 @pytest.mark.thorough
 def test_every_kind_of_distribution_is_listed():
     listed = set().union(*(kinds_within(densities(name)) for name in ESTIMATORS))
+    listed.add(UserDensities)  # which test_pymc_classifier.py checks, since it compiles
     assert listed - {Replaced, Pooled} == {
         own.type for own in FORMATS.values() if issubclass(own.type, Distribution)
     }

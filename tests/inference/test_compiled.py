@@ -47,7 +47,7 @@ def specification(name, counts, size, **shape):
 @pytest.mark.thorough(but=1)
 def test_one_graph_serves_any_numbers_of_features_and_classes(name, covariance, shared):
     logps, inputs = [], []
-    least = 3 if shared or covariance == "spherical" else 2  # see "The first fit compiles"
+    least = 3 if shared or covariance == "spherical" else 2  # a length of 1 is a graph of its own
     for counts, size in [((20, 25, 30)[:least], least), ((21, 22, 23, 24), 5)]:
         given = specification(name, counts, size, covariance=covariance, shared=shared)
         logps.append(fast_model(given).logp())

@@ -88,6 +88,6 @@ def test_a_changed_prior_is_the_one_that_is_sampled():
     "option", [{"sampler": "mclmc"}, {"num_tune": 0}, {"init_mean": ZEROS}, {"tuen": 5}]
 )
 def test_sampler_options_are_refused_by_name_before_the_compile(option, monkeypatch):
-    monkeypatch.setattr("bayesmodels.inference.nuts.graph_for", None)
+    monkeypatch.setattr("bayesmodels.inference.nuts.graph_for", lambda _: pytest.fail("built"))
     with pytest.raises(bm.InputError, match=next(iter(option))):
         gaussian(engine="pymc", sampler_kwargs=option).fit(X, y)

@@ -39,7 +39,7 @@ def test_the_optimiser_starts_away_from_the_answer():
 @pytest.mark.thorough(but=1)
 def test_an_optimiser_that_fails_raises(objective):
     with pytest.raises(bm.FitError, match="no maximum"):
-        nuts.maximise(objective, 3, 10)
+        nuts.maximise(objective, np.full(3, nuts.START), 10)
 
 
 def em(rows):

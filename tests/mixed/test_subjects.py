@@ -77,7 +77,7 @@ def test_subjects_that_share_a_trait_have_the_icc_of_each_feature_alone():
         size=(800, 4)
     )
     icc = (
-        bm.GaussianClassifier(random_state=0, draws=500, temperature=1)
+        bm.GaussianClassifier(random_state=0, temperature=1)
         .fit(X, groups % 2, groups=groups)
         .summary()
         .loc["icc"]

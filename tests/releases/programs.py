@@ -56,6 +56,7 @@ MODELS = {
     "gaps": (_gaussian(), GAPPY),
     "covariates": (_gaussian(covariates=["rich"]), WITH_COVARIATE),
     "subjects": (_gaussian(shared_covariance=True), TWO),
+    "sites": (_gaussian(random_effects=["hue"]), (_TABLE[[*_X, "hue"]][::3], _y[::3])),
     "bounds": (_gaussian(censored=["malic_acid"]), BOUNDED),
     "bounded_stack": (bm.StackedClassifier(draws=500, censored=["malic_acid"]), BOUNDED),
     "gaussians": (bm.DensityClassifier(bm.GaussianDensity()), THREE),

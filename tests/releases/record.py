@@ -41,7 +41,7 @@ def record(name, folder):
     file = folder / f"{name}.nc"
     for seed in reversed(range(SEEDS)):  # so that the file of seed 0 is the one that stays
         estimator = programs.fitted(name, seed)
-        estimator.save(file)
+        estimator.save(file, include_rows=True)
         fresh.insert(0, programs.answers(estimator, seed))
         advised.insert(0, programs.advice(estimator) if name in programs.ADVISED else {})
         reloaded.insert(0, programs.answers_after_more_rows(bm.load(file), seed))

@@ -56,7 +56,7 @@ def test_evidence_counted_twice_shows_as_correlation_and_overconfidence():
     assert failed(gaussian("diagonal").fit(X, y).check(X, y)) == ["correlation"]
     table = gaussian("diagonal", temperature=1).fit(X, y).check(X, y)
     assert failed(table) == ["correlation", "calibration"]
-    assert "too sure" in table.loc["calibration", "advice"]
+    assert "overconfident" in table.loc["calibration", "advice"]
     timid = gaussian(temperature=20).fit(X[["u"]] + 2 * (y == "b")[:, None], y)
     assert (
         "timid" in timid.check(X[["u"]] + 2 * (y == "b")[:, None], y).loc["calibration", "advice"]

@@ -13,6 +13,7 @@ from bayesmodels.storage.formats import FORMATS
 from bayesmodels.storage.netcdf import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "fixtures"
+COUNTS = pd.DataFrame({"a": [0, 1, 2, 2, 3, 5, 6, 8], "b": [4, 6, 3, 5, 2, 1, 3, 0]})
 CASES = pd.DataFrame({"size": [0.1, 1.2, 1.9], "mass/$g$": [0.3, 0.9, 2.4]})
 
 
@@ -82,6 +83,13 @@ def decisions_of(policy):
     return policy.decide(X, loss_for(X))["decision"].values.tolist()
 
 
+def counts(X, y):
+    import pymc as pm
+
+    rate = pm.Gamma("rate", 2, 0.5, dims=("label", "feature"))
+    pm.Poisson("x", rate[y], observed=X)
+
+
 def blank_records():
     """Return what is written for each of the package's inner classes."""
     blank = Mock(used=False, constants=0, gaussian=Mock(used=False, constants=0))
@@ -102,3 +110,7 @@ if __name__ == "__main__":
     (folder / "policy").mkdir()
     policy().save(folder / "policy" / "policy.nc")
     (folder / "policy" / "expected.json").write_text(json.dumps(decisions_of(policy())) + "\n")
+    own = bm.PyMCClassifier(counts, draws=10, random_state=0).fit(COUNTS, np.arange(8) // 4)
+    (folder / "own").mkdir()
+    own.save(folder / "own" / "model.nc")
+    (folder / "own" / "expected.json").write_text(json.dumps(own.predict_proba(COUNTS).tolist()))

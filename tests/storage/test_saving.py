@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from saved_models import FOLDER, blank_records, cases_for, decisions_of
+from saved_models import COUNTS, FOLDER, blank_records, cases_for, counts, decisions_of
 from sklearn.base import clone
 from support import SHAPES, TRIAGE, classifiers, gaussian, make, name_of
 
@@ -185,7 +185,12 @@ def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt()
         "draws": {"log_emphasis"},
         "Gaussian fit": {"likelihood", "prior"},
         "estimate": {"trace"},
-        "stack fit": {"sample", "gaussian", "family_weights"},  # the last two have other keys
+        "stack fit": {
+            "sample",
+            "gaussian",
+            "family_weights",
+            "held_predictions",
+        },  # under other keys
     }
 
 
@@ -193,3 +198,11 @@ def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt()
 def test_policies_of_every_release_still_open(folder):
     expected = json.loads((folder / "expected.json").read_text())
     assert decisions_of(bm.load(folder / "policy.nc")) == expected
+
+
+@pytest.mark.compiles("own likelihood")
+@pytest.mark.parametrize("folder", sorted(FOLDER.glob("v*/own")), ids=lambda f: f.parent.name)
+def test_own_likelihoods_of_every_release_still_open(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    found = bm.load(folder / "model.nc", model=counts).predict_proba(COUNTS)
+    np.testing.assert_allclose(found, expected)
