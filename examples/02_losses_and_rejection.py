@@ -93,7 +93,7 @@ plots.reject_curve(y, truth.predictive(X), two_actions)
 plt.show()
 
 # %% [markdown]
-# *Figure 3. The loss on the patients who are kept falls as the most doubtful are referred. The
+# *Figure 3. The loss on the patients who are kept falls as the most uncertain are referred. The
 # model is the truth here, so it loses what it expects to.*
 
 # %% [markdown]

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # 6. MLE against posterior
+# # 6. MLE against posterior, and calibration
 #
 # The MLE acts as if its estimates were true, while the posterior weighs every plausible value. Does
 # that lead to better decisions? We first use the reference prior, which has no settings and borrows
@@ -9,7 +9,8 @@
 #
 # - say how averaging over the parameters changes a density and a decision;
 # - test whether a model loses what it expects to;
-# - tell the gain from averaging apart from the gain from a prior.
+# - tell the gain from averaging apart from the gain from a prior;
+# - say why a posterior needs calibrating when the classes are not Gaussian.
 
 # %%
 import matplotlib.pyplot as plt
@@ -90,7 +91,7 @@ plt.show()
 # *Figure 2. With eight wines of each of two cultivars, the plausible boundaries fan out. The MLE
 # stakes everything on one.*
 #
-# ## Does the expected loss come true?
+# ## Is the expected loss realised?
 #
 # Now we use all three cultivars and four features. An error costs 1, and asking a taster costs
 # 0.15. `compare` trains each model on the same 25 training sets of each size. The *expected* loss
@@ -143,6 +144,34 @@ plt.show()
 # *Figure 4. With 20 wines, the MLE is clearly worse than the averaged model. Adding the default
 # prior gains more, until about 40 wines. With 140 the three agree, since the posterior has
 # closed in on the MLE.*
+#
+# ## When the classes are not Gaussian
+#
+# A posterior allows for not knowing the parameters, but it takes the model as true. Here two
+# classes differ by a shift in six features. We draw their rows once from a Gaussian, and once from
+# a lognormal, whose long tail puts some cases where the fitted Gaussians expect none.
+
+# %%
+rng, classes = np.random.default_rng(SEED), np.arange(4000) % 2
+normal = rng.normal(0.6 * classes[:, None], size=(4000, 6))
+errors = {}
+for shape, table in {"Gaussian": normal, "lognormal": np.exp(normal)}.items():
+    for size in (60, 1000):
+        for name, temperature in {"posterior": 1, "calibrated": "auto"}.items():
+            clf = bm.GaussianClassifier(temperature=temperature).fit(table[:size], classes[:size])
+            p = clf.predict_proba(table[1000:])
+            made = np.mean(p.argmax(axis=1) != classes[1000:])
+            errors[shape, size, name] = {"expected": 1 - p.max(axis=1).mean(), "made": made}
+print(pd.DataFrame(errors).T.rename_axis(["classes", "rows", "model"]).round(2))
+
+# %% [markdown]
+# With Gaussian classes, the posterior makes about as many errors as it expects. With lognormal ones
+# it makes far more, and more rows do not help, since they only make it surer of the wrong model.
+#
+# The default, `temperature="auto"`, predicts training rows that it has held out, and softens its
+# probabilities as far as those rows require. It then expects about the errors that it makes.
+# Calibration makes a wrong model honest, but not right: to make fewer errors here, take logarithms
+# with `warp="log"`.
 
 # %% [markdown]
 # ## Recap
@@ -152,6 +181,7 @@ plt.show()
 # - With few rows, the MLE expects far less loss than it suffers.
 # - Averaging and an informative prior each mend much of that. Their gains overlap, and both fade as
 #   rows are added.
+# - A posterior does not allow for a wrong model. Calibration on held-out rows does.
 #
 # ## Exercises
 #
@@ -185,9 +215,9 @@ print(f"The MLE has the lower risk for {(risks['mle'] < risks['posterior']).mean
 print(risks.agg(["mean", "sem", "median", "max"]).round(4))
 
 # %% [markdown] tags=["solution"]
-# The MLE wins most of the time, and on average too. The Student-t's tails leave the posterior in
-# doubt, so it pays for rejections that the MLE gets away without. Averaging is best on average over
-# the problems that the prior allows, which promises nothing for one easy problem.
+# The MLE wins most of the time, and on average too. The Student-t's tails leave the posterior
+# unsure, so it pays for rejections that the MLE gets away without. Averaging is best on average
+# over the problems that the prior allows, which promises nothing for one easy problem.
 
 # %% [markdown]
 # ### Exercise 2

@@ -1,13 +1,13 @@
 # %% [markdown]
-# # 7. Epistemic and aleatoric doubt
+# # 7. Epistemic and aleatoric uncertainty
 #
-# Would more data settle this case? Doubt has two sources. *Aleatoric* doubt comes from overlap
-# between the classes, and stays however much we learn. *Epistemic* doubt is our ignorance of the
-# parameters, and goes with more rows.
+# Would more data settle this case? Uncertainty has two sources. *Aleatoric* uncertainty comes from
+# overlap between the classes, and stays however much we learn. *Epistemic* uncertainty is our
+# ignorance of the parameters, and goes with more rows.
 #
 # By the end, you will be able to:
 #
-# - split the doubt about a case into its two parts, and say what lowers each;
+# - split the uncertainty about a case into its two parts, and say what lowers each;
 # - explain why neither part detects an outlier;
 # - judge whether more rows are worth their price.
 
@@ -36,20 +36,20 @@ def fit(size: int, seed: int) -> tuple[bm.GaussianClassifier, pd.DataFrame, np.n
 
 
 # %% [markdown]
-# ## Measuring doubt
+# ## Measuring uncertainty
 #
 # The *entropy* of a case's class probabilities is $H[p] = -\sum_k p_k \log p_k$. With natural
 # logarithms its unit is the *nat*. Certainty is 0 nats, and a fair coin is $\log 2 = 0.69$ nats,
 # which is one bit.
 #
 # Each value of the parameters $\theta$ gives probabilities $p_\theta$, and we predict with their
-# posterior mean $\bar p$. The total doubt $H[\bar p]$ splits into two terms:
+# posterior mean $\bar p$. The total uncertainty $H[\bar p]$ splits into two terms:
 #
 # $$H[\bar p] = \mathrm{E}_\theta\, H[p_\theta]
 #   + \mathrm{E}_\theta\, \mathrm{KL}(p_\theta \,\|\, \bar p).$$
 #
-# The first is aleatoric: the doubt that we expect to be left with, if we were told $\theta$. The
-# second is epistemic: how far the plausible values of $\theta$ disagree. It uses the
+# The first is aleatoric: the uncertainty that we expect to be left with, if we were told $\theta$.
+# The second is epistemic: how far the plausible values of $\theta$ disagree. It uses the
 # *Kullback-Leibler divergence*, which is zero when two sets of probabilities are equal, and
 # positive otherwise:
 #
@@ -83,26 +83,26 @@ fits = {size: [fit(size, seed)[0] for seed in seeds] for size in (12, 60, 600, 6
 
 
 def mean_doubt(cases: pd.DataFrame, size: int) -> pd.DataFrame:
-    doubts = [bm.to_frame(clf.uncertainty(cases))[["aleatoric", "epistemic"]] for clf in fits[size]]
-    return sum(doubts) / len(doubts)
+    splits = [bm.to_frame(clf.uncertainty(cases))[["aleatoric", "epistemic"]] for clf in fits[size]]
+    return sum(splits) / len(splits)
 
 
 by_size = {size: mean_doubt(new, size) for size in fits}
-print(pd.DataFrame({size: doubt.mean() for size, doubt in by_size.items()}).round(4))
+print(pd.DataFrame({size: split.mean() for size, split in by_size.items()}).round(4))
 print(f"The true classes leave {truth.uncertainty(new)['aleatoric'].mean():.4f} nats.")
 plots.uncertainty_by_size(by_size)
 plt.show()
 
 # %% [markdown]
 # *Figure 2. Once the prior has been outweighed, ten times the rows leave a tenth of the epistemic
-# doubt. The aleatoric doubt stays. To lower that, measure something else.*
+# uncertainty. The aleatoric uncertainty stays. To lower that, measure something else.*
 #
 # ## Neither part detects an outlier
 #
 # Far from all the rows, the class with the wider spread wins. With few rows we cannot tell which
-# that is, so there is epistemic doubt. With many rows every draw agrees, and the model is certain
-# about an absurd case. Both parts assume that the case belongs to one of the classes. `typicality`
-# checks that assumption: it is the chance that a true member would lie farther out.
+# that is, so there is epistemic uncertainty. With many rows every draw agrees, and the model is
+# certain about an absurd case. Both parts assume that the case belongs to one of the classes.
+# `typicality` checks that assumption: it is the chance that a true member would lie farther out.
 
 # %%
 absurd = pd.DataFrame([[30, 30]], columns=means.columns)
@@ -113,7 +113,7 @@ print(report.rename_axis("rows").round(3))
 # %% [markdown]
 # ## What are more rows worth?
 #
-# Given a loss, `uncertainty` also measures doubt in its units. A case's `epistemic_loss` is what
+# Given a loss, `uncertainty` also makes the split in its units. A case's `epistemic_loss` is what
 # knowing the parameters would save. Its mean over future cases is the most that any number of rows
 # could save, and `value_of_rows` forecasts how much of that a given number would. Suppose that an
 # error costs 1, a labelled row costs 0.2, and the rule will decide 1,000 cases.
@@ -126,13 +126,13 @@ plt.show()
 
 # %% [markdown]
 # *Figure 3. The first rows are worth the most. The saving levels off below its ceiling while the
-# price keeps rising, so there is a best number of rows to buy, and some doubt is best kept.*
+# price keeps rising, so there is a best number of rows to buy, and some uncertainty is best kept.*
 
 # %% [markdown]
 # ## Recap
 #
-# - Aleatoric doubt is the overlap of the classes. Only a better measurement lowers it.
-# - Epistemic doubt is disagreement between plausible parameters. It falls as rows are added.
+# - Aleatoric uncertainty is the overlap of the classes. Only a better measurement lowers it.
+# - Epistemic uncertainty is disagreement between plausible parameters. It falls as rows are added.
 # - Both parts take the model on trust, so check `typicality` for a case that may belong to no
 #   class.
 # - More rows are worth buying only where they could change an action.
@@ -141,11 +141,11 @@ plt.show()
 #
 # ### Exercise 1
 #
-# Does more epistemic doubt always mean that more rows are worth more? You can act or wait. Waiting
-# costs 100 if the case is of class b, acting costs 1 if it is of class a, and the right action is
-# free. Pass that loss to `uncertainty` for the cases (2, 0.5) and (-1, 0), and average over the ten
-# fits in `fits[12]`. Compare `epistemic` with `epistemic_loss`, and with `agreement`, which is the
-# share of draws under which we would take the same action.
+# Does more epistemic uncertainty always mean that more rows are worth more? You can act or wait.
+# Waiting costs 100 if the case is of class b, acting costs 1 if it is of class a, and the right
+# action is free. Pass that loss to `uncertainty` for the cases (2, 0.5) and (-1, 0), and average
+# over the ten fits in `fits[12]`. Compare `epistemic` with `epistemic_loss`, and with `agreement`,
+# which is the share of draws under which we would take the same action.
 
 # %% tags=["solution"]
 loss = bm.Loss({"act": {"a": 1, "b": 0}, "wait": {"a": 0, "b": 100}})
@@ -155,9 +155,9 @@ found = pd.concat(bm.to_frame(clf.uncertainty(cases, loss))[columns] for clf in 
 print(found.groupby(level=0).mean().round(3))
 
 # %% [markdown] tags=["solution"]
-# It does not. The case near b has the more epistemic doubt in nats. But all the draws agree that we
-# should act on it, so more rows would save nothing. Near a, the question is whether the probability
-# of b is above or below one in a hundred, and that is worth learning.
+# It does not. The case near b has the more epistemic uncertainty in nats. But all the draws agree
+# that we should act on it, so more rows would save nothing. Near a, the question is whether the
+# probability of b is above or below one in a hundred, and that is worth learning.
 #
 # A low `agreement` is no fault, and in a single fit it can be below a half. The best action need
 # not be the one that most draws favour, since a few draws in which waiting is very costly can
@@ -167,8 +167,8 @@ print(found.groupby(level=0).mean().round(3))
 # ### Exercise 2
 #
 # Two posteriors each have two equally likely draws of a case's probability of b. In one they are
-# 0.5 and 0.5, and in the other 0.01 and 0.99. Find the total, aleatoric and epistemic doubt of each
-# from the formulas, without the library.
+# 0.5 and 0.5, and in the other 0.01 and 0.99. Find the total, aleatoric and epistemic uncertainty
+# of each from the formulas, without the library.
 
 
 # %% tags=["solution"]
@@ -187,15 +187,15 @@ for draws in np.array([[0.5, 0.5], [0.01, 0.99]]):
 # %% [markdown]
 # ### Exercise 3
 #
-# What lowers the aleatoric doubt: more rows, or another feature? Take its mean over the cases in
-# `new.assign(first=np.nan)`, whose NaN makes the model ignore that feature. Compare `fits[60][0]`
-# with `fits[6_000][0]`, and then do both again with `new` itself.
+# What lowers the aleatoric uncertainty: more rows, or another feature? Take its mean over the cases
+# in `new.assign(first=np.nan)`, whose NaN makes the model ignore that feature. Compare
+# `fits[60][0]` with `fits[6_000][0]`, and then do both again with `new` itself.
 
 # %% tags=["solution"]
 for size in (60, 6_000):
     for name, cases in {"one feature": new.assign(first=np.nan), "both": new}.items():
-        doubt = fits[size][0].uncertainty(cases)["aleatoric"].mean()
-        print(f"{size:5,} rows, {name:11} {doubt:.2f}")
+        uncertainty = fits[size][0].uncertainty(cases)["aleatoric"].mean()
+        print(f"{size:5,} rows, {name:11} {uncertainty:.2f}")
 
 # %% [markdown] tags=["solution"]
 # The feature does. More rows change only our estimate of the overlap, and may move it either way.

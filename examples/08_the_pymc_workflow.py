@@ -285,7 +285,7 @@ print(f"The largest imagined one is {imagined.max():.3f}.")
 
 # %% [markdown] tags=["solution"]
 # It would fail. Area is all but a function of radius, and a model that takes them as independent
-# counts the same evidence twice. Its probabilities would be too sure, and the remedy is a full
+# counts the same evidence twice. Its probabilities would be overconfident, and the remedy is a full
 # covariance or one feature fewer.
 
 # %% [markdown]

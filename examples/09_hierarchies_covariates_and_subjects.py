@@ -288,7 +288,7 @@ for people, each in ((10, 8), (40, 2)):
 # %% [markdown]
 # ## Further reading
 #
-# - The manual's [Covariates, subjects and limits](../docs/studies.md), which applies these to real
+# - The manual's [Mixed models and censoring](../docs/mixed-models.md), which applies these to real
 #   studies.
 # - Bishop, *Pattern Recognition and Machine Learning*, chapter 3, on learning a prior's own
 #   parameters.

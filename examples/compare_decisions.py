@@ -46,7 +46,7 @@ print(f"\nThe variances of the logs:\n{variances}")
 # %% [markdown]
 # The MLE of a variance runs low, and `unbiased` corrects it by n / (n - 1). But
 # that correction is small beside the posterior's 94% interval, whose upper end is four to ten
-# times its lower. The MLE will act as if there were no such doubt.
+# times its lower. The MLE will act as if there were no such uncertainty.
 #
 # ## Where do the two act differently?
 
@@ -66,13 +66,15 @@ print(f"\nWhat each does with the new patients:\n{pd.concat(counts, axis=1)}")
 
 differ = cases[cases["mle"] != cases["posterior"]]
 shown = differ.sort_values(["truth", "epistemic"], ascending=[True, False]).groupby("truth").head(3)
-print(f"\nThey differ on {len(differ)}. Of those, each class's three with most epistemic doubt:")
+print(
+    f"\nThey differ on {len(differ)}. Of those, each class's three with most epistemic uncertainty:"
+)
 print(shown.round(3))
 
 # %% [markdown]
 # The MLE warns that it is overconfident, and the tables bear that out. It discharges 19 ill
 # patients, some of them with a probability of illness below 2%. The posterior discharges 2,
-# at the price of many more referrals. In the patients shown, a third or more of its doubt is
+# at the price of many more referrals. In the patients shown, a third or more of its uncertainty is
 # *epistemic*, which means that it comes from having few rows. The rest is *aleatoric*, and is the
 # overlap of the classes.
 
@@ -124,9 +126,8 @@ print(gains[["difference", "low", "high"]].round(2))
 # Either the prior or the averaging gives most of the gain by itself, and the two together give a
 # little more. These logs are nearly Gaussian, but 29 rows cannot prove that, so the calibration
 # stays cautious: it leaves the loss as it is, and raises the expected loss. The size of the gain is
-# uncertain, because the MLE's loss varies so much from one training set to the next. What is beyond
-# doubt is that the MLE expects only half of what it loses. [A larger
-# run](../docs/performance.md#the-prior-or-the-averaging) tells the same story.
+# uncertain, because the MLE's loss varies so much from one training set to the next. What is clear
+# is that the MLE expects only half of what it loses.
 #
 # ## Conclusion
 

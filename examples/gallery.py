@@ -77,8 +77,8 @@ plots.uncertainty_maps(clf, X_few, y_few, features=pair)
 plt.show()
 
 # %% [markdown]
-# *Figure. The doubt lies along the boundary. It is aleatoric where the classes' rows meet, and
-# epistemic above and below them. The third map has a finer scale.*
+# *Figure. The uncertainty lies along the boundary. It is aleatoric where the classes' rows meet,
+# and epistemic above and below them. The third map has a finer scale.*
 #
 # ### `uncertainty_by_size`
 
@@ -109,7 +109,7 @@ plt.show()
 
 # %% [markdown]
 # *Figure. Each posterior draw has a boundary of its own, and they fan out away from the rows. The
-# MLE's lies close to the averaged one here, but it shows none of that doubt.*
+# MLE's lies close to the averaged one here, but it shows none of that uncertainty.*
 #
 # ### `variance_posterior`
 
@@ -153,7 +153,7 @@ plots.reliability(*comparison.predictions("posterior", train_size=40))
 plt.show()
 
 # %% [markdown]
-# *Figure. Probabilities that come true lie on the diagonal. These are close to it, though patients
+# *Figure. Calibrated probabilities lie on the diagonal. These are close to it, though patients
 # who were given 43% of being well were so less often.*
 #
 # ### `reject_curve`
@@ -163,8 +163,8 @@ plots.reject_curve(y_new, clf.predictive(X_new), costs)
 plt.show()
 
 # %% [markdown]
-# *Figure. The loss on the cases that are kept falls as the most doubtful are set aside. This fit is
-# cautious, since it loses less than it expects to.*
+# *Figure. The loss on the cases that are kept falls as the most uncertain are set aside. This fit
+# is cautious, since it loses less than it expects to.*
 #
 # ### `decision_curve`
 

@@ -24,5 +24,5 @@ with pm.Model(coords={"obs": range(8)}):
 loss = bm.Loss({"treat": {"ill": 0, "well": 2}, "discharge": {"ill": 10, "well": 0}})
 predictive = bm.Predictive.from_probabilities(idata.posterior["p"], classes=["ill", "well"])
 actions = bm.to_frame(predictive.decide(loss))[["decision", "probability_ill"]]
-doubts = bm.to_frame(predictive.uncertainty(loss))[["aleatoric", "epistemic", "agreement"]]
-print(actions.join(doubts).round(3))
+splits = bm.to_frame(predictive.uncertainty(loss))[["aleatoric", "epistemic", "agreement"]]
+print(actions.join(splits).round(3))

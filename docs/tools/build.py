@@ -1,9 +1,15 @@
-"""Steps of the site's build: add the pages from outside docs/, check them, and typeset them."""
+"""Build the manual into site/: gather and check its pages, run Zensical, and typeset the formulas.
+
+python docs/tools/build.py
+"""
 
 import html
 import os
 import posixpath
 import re
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +19,9 @@ import notebooks
 import reference
 from joblib import Memory, Parallel, delayed
 from latex2mathml.converter import convert
-from mkdocs.exceptions import PluginError
-from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[2]
-API = ROOT / "docs" / "api.md"
+PAGES = ROOT / "build" / "docs"  # as in zensical.toml
 FROM_THE_ROOT = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[\w./-]+\.\w+(?=[#)])")
 SAMPLES = re.compile(r"import pymc")
@@ -28,44 +32,46 @@ BEFORE_LOG = re.compile(rf"</{TERM}>(?=<mi>log</mi>)")
 AFTER_LOG = re.compile(rf"<mi>log</mi>(?=<(?:{TERM}|mo>det)\b)")
 
 
-def on_config(config: Any) -> None:
-    """List every public name in the navigation, as its last tab."""
-    pages = [
-        {heading: [{entry.name: entry.page} for entry in entries]}
-        for heading, entries in reference.sections(API.read_text()).items()
-    ]
-    config.nav.append({"API": [{"All names": "api.md"}, *pages]})
+def main() -> None:
+    """Build the site, and fail on any broken link."""
+    shutil.rmtree(PAGES, ignore_errors=True)
+    shutil.copytree(ROOT / "docs", PAGES, ignore=shutil.ignore_patterns("tools"))
+    for path, content in _contents().items():
+        (PAGES / path).parent.mkdir(parents=True, exist_ok=True)
+        content = _checked(content, path) if path.endswith(".md") else content
+        (PAGES / path).write_bytes(content.encode() if isinstance(content, str) else content)
+    command = [sys.executable, "-m", "zensical", "build", "--clean", "--strict"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    for page in (ROOT / "site").rglob("*.html"):
+        page.write_text(_typeset(page.read_text()))
 
 
-def on_files(files: Files, *, config: Any) -> Files:
-    """Add the README, the changelog, the examples, the gallery and the API pages."""
-    made = {page: (ROOT / source).read_text() for source, page in FROM_THE_ROOT.items()}
+def _contents() -> dict[str, Any]:
+    """Return the manual, the README, the changelog, the examples, the gallery and the API pages."""
+    made = {page.name: page.read_text() for page in ROOT.glob("docs/*.md")}
+    made |= {page: (ROOT / source).read_text() for source, page in FROM_THE_ROOT.items()}
     made |= _examples()
     gallery = made["examples/gallery.md"]
-    made["gallery.md"] = reference.thumbnails(gallery)
     examples = reference.plot_examples(gallery)
-    for entries in reference.sections(API.read_text()).values():
+    for entries in reference.sections(made["api.md"]).values():
         made |= {entry.page: entry.markdown(examples) for entry in entries}
-    for path, content in made.items():
-        files.append(File.generated(config, path, content=content))
-    return files
+    return made | {
+        "gallery.md": reference.thumbnails(gallery),
+        "api.md": reference.index(made["api.md"]),
+    }
 
 
-def on_page_markdown(markdown: str, *, page: Any, **_: Any) -> str:
+def _checked(markdown: str, path: str) -> str:
     """Check the captions, and turn links within the repository into links within the site."""
-    path = page.file.src_uri
     try:
         notebooks.check_captions(markdown)
     except notebooks.PageError as error:
-        raise PluginError(f"{path}: {error}") from None
-    if path == "api.md":
-        markdown = reference.index(markdown)
+        sys.exit(f"{path}: {error}")
     return LINK.sub(lambda link: _on_site(link[0], path), markdown)
 
 
-def on_page_content(content: str, **_: Any) -> str:
-    """Turn TeX into MathML, which needs no network, and keep code out of the search's excerpts."""
-    content = re.sub(r"<(pre|script|style)\b", r"<\1 data-search-exclude", content)
+def _typeset(content: str) -> str:
+    """Mark the captions, and turn TeX into MathML, which needs no network."""
     content = content.replace("<p><em>Figure", '<p class="caption"><em>Figure')
     return FORMULA.sub(_mathml, content)
 
@@ -74,7 +80,7 @@ def _examples() -> Iterator[tuple[str, Any]]:
     """Run every example, and yield the paths and contents of its page, pictures and downloads."""
     scripts = {path.stem: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
     # The cache would not notice a change to the package, so it is only for work on the prose.
-    cache = Memory(ROOT / ".cache" if os.environ.get("KEEP_OUTPUT") else None, verbose=0)
+    cache = Memory(ROOT / "build" / "output" if os.environ.get("KEEP_OUTPUT") else None, verbose=0)
     # Those that sample are the longest, so they start first and no core is left waiting for them.
     order = sorted(scripts, key=lambda name: not SAMPLES.search(scripts[name]))
     run = delayed(cache.cache(notebooks.run))
@@ -86,7 +92,7 @@ def _examples() -> Iterator[tuple[str, Any]]:
         try:
             markdown = page.markdown()
         except notebooks.PageError as error:
-            raise PluginError(f"examples/{name}.py: {error}") from None
+            sys.exit(f"examples/{name}.py: {error}")
         links = [f"[{title}]({path}){{download}}" for title, (path, _) in downloads.items()]
         title, rest = markdown.split("\n", 1)
         yield (
@@ -125,3 +131,7 @@ def _mathml(match: re.Match[str]) -> str:
     for cramped in (BEFORE_LOG, AFTER_LOG):
         formula = cramped.sub(r'\g<0><mspace width="0.17em"/>', formula)
     return f'<{tag} class="formula">{formula}</{tag}>'
+
+
+if __name__ == "__main__":
+    main()
