@@ -220,7 +220,7 @@ def extremes(values: Array) -> Array:
 
     def of_block(rows: Rows) -> Array:
         block = values[rows]
-        if block.flags.c_contiguous and len(block) > _ROWS_SIDE_BY_SIDE:
+        if block.size and block.flags.c_contiguous and len(block) > _ROWS_SIDE_BY_SIDE:
             # NumPy reduces long rows many times faster than short ones.
             whole = len(block) - len(block) % _ROWS_SIDE_BY_SIDE
             long_rows = block[:whole].reshape(-1, _ROWS_SIDE_BY_SIDE * block.shape[1])

@@ -21,7 +21,7 @@ from bayesmodels.decision.least_risk import read_limits
 from bayesmodels.decision.loss import check_loss, filled_in, fixed_cells, from_cells
 from bayesmodels.decision.operating import Bound, percent
 from bayesmodels.decision.predictive import unwrap
-from bayesmodels.errors import InputError, check_number, listing, plain, silenced, warn
+from bayesmodels.errors import DataWarning, InputError, check_number, listing, plain, silenced, warn
 from bayesmodels.estimators.base import Classifier, fitted_model
 from bayesmodels.estimators.dask import is_dask
 from bayesmodels.evaluation.audit import Batch, audit
@@ -125,7 +125,7 @@ class Policy:
         -------
         xarray.Dataset
             What `Predictive.decide` lists, and two masks along `obs`: the cases that are `unknown`,
-            and those whose best action was `barred` by a bound.
+            and those that a guarantee `barred` from the action that they would otherwise get.
         """
         batch = self._bounded_batch(X, loss, groups)
         most = read_limits(self._limits or {}, self._loss.actions, len(batch.best))
@@ -440,7 +440,8 @@ class HeldModel:
 
     def like_no_class(self, X: Any, groups: Any) -> Array:
         """Mask the cases. A subject is judged by its oddest row, with Bonferroni's allowance."""
-        typicality = self.classifier.typicality(self._features(X)).to_series()
+        with silenced(DataWarning):  # the predictive gives the same ones
+            typicality = self.classifier.typicality(self._features(X)).to_series()
         if groups is None:
             return typicality.to_numpy() < FLAGGED
         by_subject = typicality.groupby(read_subjects(groups, index_of(X, len(typicality)))[0])

@@ -44,6 +44,7 @@ from bayesmodels.reporting.methods import methods
 from bayesmodels.reporting.summary import binomial_interval, summarise
 
 _MOST_ROWS = 60
+_MOST_SLOPES = 12
 _MOST_CLASSES_IN_PAIRS = 4
 _CHECKS = {
     "ties": "Proportion of tied values",
@@ -186,14 +187,15 @@ def _differences(fit: GaussianFit, prob: float) -> Iterator[Block]:
     yield Block("paragraph", " ".join(_overall(fit, together, is_clear, prob)))
 
     quantity = each.index.get_level_values("quantity")
-    shown = each[(quantity == "difference") | ((quantity == "slope") & is_clear)]
+    are_few = (quantity == "slope").sum() <= _MOST_SLOPES
+    shown = each[(quantity == "difference") | ((quantity == "slope") & (is_clear | are_few))]
     caption = (
         f"Differences of {'means or proportions' if fit.categories else 'means'}: "
         f"{_what(fit, prob)}. An effect size is a difference over the root of the classes' mean "
         "variance. The intervals and p-values are for single comparisons, and \u2020 marks those "
         "whose simultaneous interval excludes zero too."
     )
-    if "slope" in quantity:
+    if not are_few:
         caption += " Slopes are listed only if they are so marked."
     if len(shown) > _MOST_ROWS:
         caption += f" These are the {_MOST_ROWS} clearest of {len(shown):,}, so they overstate."

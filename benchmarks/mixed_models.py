@@ -28,6 +28,7 @@ class World:
 
     subjects: int = 10  # in each class
     subject_sd: float = 1.0
+    slope_sd: float = 0.0  # of the subjects' own slopes
     sites: int = 0
     site_sd: float = 0.0
     paired: bool = False
@@ -50,6 +51,8 @@ class World:
         values += self.site_sd * self._effects(rng, site)
         if not self.paired:
             values += self.subject_sd * self._effects(rng, subject) + (0.3 * y * time)[:, None]
+        if self.slope_sd:
+            values += self.slope_sd * self._effects(rng, subject) * time[:, None]
         X = pd.DataFrame(values).add_prefix("x")
         if self.messy:
             X = X.mask(rng.random(X.shape) < 0.1)
@@ -70,7 +73,7 @@ class World:
 
     def truth(self, X: pd.DataFrame) -> dict[str, Any]:
         between, at_sites = self.subject_sd**2 * (not self.paired), self.site_sd**2
-        return {
+        truth = {
             "difference": self.difference + (0 if self.paired else 0.3 * X["time"].mean()),
             "slope": 0.3,
             "variance": 1 + between,
@@ -79,6 +82,8 @@ class World:
             "effect_variance": at_sites,
             "effect_icc": at_sites / (1 + between + at_sites),
         }
+        # The subjects' own slopes add variance for which the model has no parameter.
+        return {x: truth[x] for x in ("difference", "slope")} if self.slope_sd else truth
 
     def _effects(self, rng: np.random.Generator, levels: np.ndarray) -> np.ndarray:
         levels = pd.factorize(levels)[0]
@@ -91,6 +96,7 @@ WORLDS = {
     "10 subjects a class": World(),
     "No variance between subjects": World(subject_sd=0),
     "Skewed subjects": World(15, skewed=True),
+    "Subjects with their own slopes": World(15, slope_sd=0.7),
     "5 sites": World(15, sites=5, site_sd=0.8),
     "No variance between 5 sites": World(15, sites=5),
     "12 people, paired": World(12, sites=12, site_sd=1.5, paired=True),

@@ -252,7 +252,11 @@ def _chosen(rows: Data, columns: Array, least_gain: float) -> Warps:
     ]
     top = np.nanmax(rows.values, axis=0)
     usual = np.where(np.nanmin(rows.values, axis=0) < 0, middle, 0)
-    mirrored = top + (top - middle) / present.sum(axis=0)
+    # Values tied at the top would reward an origin ever nearer to them, so it keeps one step away.
+    is_top = rows.values == top
+    step = top - np.nanmax(np.where(is_top, np.nan, rows.values), axis=0)
+    is_tied = (present * is_top).sum(axis=0) > 1
+    mirrored = top + np.maximum((top - middle) / present.sum(axis=0), step * is_tied)
     (knee, gain), (other_knee, other_gain) = (_knee(rows, present, x) for x in (usual, mirrored))
     is_mirrored = other_gain > np.maximum(gain, 0) + _GAIN_OF_A_MIRROR
     kept = is_mirrored | (gain > least_gain)

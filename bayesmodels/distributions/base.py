@@ -192,7 +192,7 @@ class Distribution(ABC):
         """Draw new members of class k, (count, D)."""
         raise InputError(
             "Only Gaussian, histogram, kernel and mixture classes can be sampled, or say what a "
-            "measurement may show. The others have no density that integrates to 1."
+            "measurement may show."
         )
 
     def paired_with(self, weights: ClassWeights) -> Self:

@@ -144,12 +144,21 @@ class Batch:
         for name in ("expected_loss", "margin", "margin_mcse"):
             found[name].values[~costed] = np.nan
         found["decision"] = "obs", self.actions[taken]
-        found = found.assign(unknown=("obs", self.unknown), barred=("obs", self._is_changed))
+        found = found.assign(
+            unknown=("obs", self.unknown), barred=("obs", self._was_barred(limits))
+        )
         if most is None:
             return found
         known = ~self.unknown
         prices = shadow_prices(self._with_bars[known], taken[known], most)
         return found.assign_coords(shadow_price=("action", prices))
+
+    def _was_barred(self, most: Array) -> Array:
+        """Mask the cases that are barred from the action that they would otherwise get, (N,)."""
+        if not self.barred.any():
+            return self._is_changed
+        otherwise = replace(self, barred=np.zeros_like(self.barred)).assigned(most)
+        return self.barred[np.arange(len(self.best)), np.where(self.unknown, 0, otherwise)]
 
     @cached_property
     def _is_changed(self) -> Array:

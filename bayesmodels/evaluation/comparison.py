@@ -234,9 +234,10 @@ class Comparison:
         """Means over all test cases, by model and by any training size.
 
         `loss` is realised, and `expected_loss` is what the model expected. `relative_loss` is the
-        ratio to the best constant action; with negative costs, both are measured from each class's
-        least cost. `log_loss` floors probabilities at 2e-16, as scikit-learn does, and `brier` sums
-        over classes. Then come `error_rate`, each action's share, and `failed_splits`.
+        ratio to the best constant action that has no limit; with negative costs, both are measured
+        from each class's least cost. `log_loss` floors probabilities at 2e-16, as scikit-learn
+        does, and `brier` sums over classes. Then come `error_rate`, each action's share, and
+        `failed_splits`.
         """
         rows = {key: self._means(run) for key, run in self._runs.items()}
         shares = [f"share_{action}" for action in self._scorer.actions]
@@ -407,8 +408,10 @@ class Comparison:
         weights = self._scorer.weights(scores["truth"])
         mean = partial(np.average, axis=0, weights=weights)
         least = mean(scores["each_action"].min(axis=1)) if self._scorer.has_gains else 0
-        constant = mean(scores["each_action"]).min() - least
-        relative = (mean(scores["loss"]) - least) / constant if constant else np.nan
+        limits = self._scorer.limits
+        is_free = [limits is None or action not in limits for action in self._scorer.actions]
+        constant = mean(scores["each_action"])[is_free].min(initial=np.inf) - least
+        relative = (mean(scores["loss"]) - least) / constant if 0 < constant < np.inf else np.nan
         shares = mean(scores["chances"])
         means = [mean(scores[name]) for name in ("loss", "expected_loss", *METRICS[1:])]
         return [*means[:2], relative, *means[2:], *shares]

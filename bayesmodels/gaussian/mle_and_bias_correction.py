@@ -113,6 +113,8 @@ class Classical:
     loadings : ndarray of shape (B, T, D or 1, M (1 + P), M (1 + P))
     membership : ndarray of shape (T, M)
         Which components are parts of each class's variance.
+    excess : ndarray of shape (2, K, 1 + P, D), optional
+        Any further variance of each coefficient, and the variance of that estimate.
 
     References
     ----------
@@ -124,6 +126,7 @@ class Classical:
     log_covariance: Array
     loadings: Array
     membership: Array
+    excess: Array | None = None
 
     @classmethod
     def of_least_squares(cls, coefficients: Array, squares: Array, dof: Array, unit: Array) -> Self:
@@ -151,7 +154,12 @@ class Classical:
         own = own[blocks][:, members]
         parts = self.components[blocks] * np.einsum("bm,btdmn,bn->btd", own, loadings, own)
         estimate = weights[weights != 0] @ self.coefficients[weights != 0, row]
-        return estimate, np.sqrt(parts.sum(axis=(0, 1))), self._dof(parts, blocks)
+        variance, dof = parts.sum(axis=(0, 1)), self._dof(parts, blocks)
+        if self.excess is not None:
+            total = variance + weights**2 @ self.excess[0, :, row]
+            spread = variance**2 / dof + weights**4 @ self.excess[1, :, row] / 2
+            variance, dof = total, total**2 / spread
+        return estimate, np.sqrt(variance), dof
 
     def variance(self, weights: Array) -> tuple[Array, Array]:
         """Return a weighted sum of the classes' variances, and its dof, each (D,)."""

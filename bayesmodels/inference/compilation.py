@@ -190,11 +190,11 @@ class Graph:
         self._density = self._density or build(model.logp(), variables)
         return self._density
 
-    def finite_start(self) -> Array:
+    def finite_start(self, attempt: int = 0) -> Array:
         """Return a point at which the likelihood is finite, or raise `FitError`."""
         return _first_finite(
             lambda x: self.log_likelihood(x)[0],
-            ([self.jittered_start(x)] for x in range(_MOST_STARTS)),
+            ([self.jittered_start(attempt * _MOST_STARTS + x)] for x in range(_MOST_STARTS)),
         )[0]
 
     def log_potentials(self, point: Array) -> float:

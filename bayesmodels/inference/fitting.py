@@ -31,6 +31,7 @@ from bayesmodels.inference.solvers import (
 )
 from bayesmodels.mixed.design import effect_levels
 from bayesmodels.mixed.imputation import state_likelihood
+from bayesmodels.mixed.varying_slopes import with_varying_slopes
 from bayesmodels.numerics import extremes
 
 _FEWEST_TO_HIDE_IN = 3  # rows of a level, whose effect is about their mean
@@ -60,6 +61,7 @@ def solve(settings: Settings, likelihood: Likelihood, warps: Warps | None = None
         posterior = find_posterior(likelihood, prior, model, engine, settings.sampling)
         held_out = HeldOut(likelihood, prior, model, posterior, settings.method, settings.sampling)
         calibration = calibration or held_out.calibration()
+        posterior = with_varying_slopes(posterior, likelihood, settings.sampling.seed)
         if settings.method == "posterior_mean":
             posterior = _at_mean(posterior)
         elif calibration.reshapes and (plain := held_out.student_t):

@@ -42,6 +42,7 @@ from bayesmodels.inference.solvers import POSTERIOR_METHODS, choose_engine, find
 from bayesmodels.mixed.density import MixedCases
 from bayesmodels.mixed.design import effect_levels, without_copies, without_repeats
 from bayesmodels.mixed.mle import classical_by_reml
+from bayesmodels.mixed.varying_slopes import robust
 from bayesmodels.numerics import Array, safe_log, softmax, why_no_covariance
 from bayesmodels.priors import Prior, ReferencePrior
 from bayesmodels.pymc.specification import Specification
@@ -298,7 +299,7 @@ class GaussianFit(Fit):
         if likelihood.regression.why_no_slopes(self.classes, SHAPES["diagonal"]):
             return None
         with suppress(FitError, UnavailableError):
-            return classical_by_reml(likelihood)
+            return robust(classical_by_reml(likelihood), likelihood)
         return None
 
     @cached_property

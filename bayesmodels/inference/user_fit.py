@@ -49,6 +49,7 @@ CHUNK = 256  # cases. Fewer are padded to as many, so that one compile serves ev
 _VALUES_AT_ONCE = 2**20  # cases times draws. Each chunk runs the user's function anew
 _EXAMPLES = np.linspace(0.1, 0.9, 5)  # quantiles of each column's distinct values
 _TRIAL_ROWS = 50
+_AGREEMENT = 0.01  # far above the optimiser's error, and far below the spread of its starts
 _LEAST_EFFECTIVE = 0.05  # of the draws, for importance sampling to be trusted
 
 
@@ -295,12 +296,22 @@ def _examples(values: Array) -> Array:
 def _maximum(
     densities: UserDensities, data: Data
 ) -> tuple[Any, dict[str, Array], dict[str, Array]]:
-    """Return the model, its variables at the likelihood's peak, and those that it depends on."""
+    """Return the model, its variables at the likelihood's peak, and those that the peak fixes.
+
+    A variable that two starts leave at different values is not identified.
+    """
     with user_model().interpreted():
         graph = densities.model.graph(data.values, data.codes)
-        point = nuts().maximise(graph.log_likelihood, graph.finite_start(), len(data))
-        found = graph.variables(point[None])
-        return graph.model, found, {x: found[x] for x in graph.names_in_likelihood()}
+        starts = (graph.finite_start(attempt) for attempt in (0, 1))
+        peaks = [nuts().maximise(graph.log_likelihood, start, len(data)) for start in starts]
+        peaks.sort(key=lambda point: -graph.log_likelihood(point)[0])
+        best, other = (graph.variables(point[None]) for point in peaks)
+        fixed = {
+            name: best[name]
+            for name in graph.names_in_likelihood()
+            if np.abs(best[name] - other[name]).max() <= _AGREEMENT * np.abs(best[name]).max()
+        }
+    return graph.model, best, fixed
 
 
 def _sample(

@@ -32,8 +32,8 @@ from bayesmodels.pymc.algebra import Tensor
 
 _ROW_BY_ROW = (
     "Each row must depend only on its class and on parameters that all rows share, since a new "
-    "case comes alone. So give no row a variable of its own, and compute no mean, scale or shape "
-    "from X or y, except in a prior's arguments."
+    "case comes alone. So give no row a variable of its own, and size no variable by X or y: use "
+    "dims='label' or a number. A mean, scale or extreme of X may go only in a prior's parameters."
 )
 
 
@@ -44,16 +44,33 @@ class _Table(np.ndarray):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            key = slice(None), column_positions("model", [key], self.names)[0]
-        elif isinstance(key, list) and key and isinstance(key[0], str):
+            return super().__getitem__((..., column_positions("model", [key], self.names)[0]))
+        if isinstance(key, list) and key and isinstance(key[0], str):
             key = slice(None), column_positions("model", key, self.names)
         return self.view(np.ndarray)[key]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"X is a NumPy array, with no {name!r}. Pick a column as X['name'].")
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, str):  # NumPy would find no match, and the feature would be lost
+            raise InputError(
+                f"The model compares X with {other!r}, but a text column holds positions among its "
+                "levels, in sorted order or in that of its category dtype. Compare with a position."
+            )
+        return self.view(np.ndarray) == other
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
+
+    __hash__ = None
 
 
 class _Model(pm.Model):
     """A model that refuses what PyMC would round or impute, and may have no transforms."""
 
     transformed = True
+    n_registered = 0
 
     def register_rv(
         self, rv_var: Tensor, name: str, *, observed: Any = None, **options: Any
@@ -70,6 +87,7 @@ class _Model(pm.Model):
         if not self.transformed and observed is None:
             options.pop("transform", None)
             options["default_transform"] = None
+        self.n_registered += 1
         return super().register_rv(rv_var, name, observed=observed, **options)
 
 
@@ -98,6 +116,8 @@ class UserModel:
             simplefilter("ignore", RuntimeWarning)  # as from a prior's mean over an absent class
             model.transformed = transformed
             self.function(table, codes.astype(np.int64))
+        if model.n_registered < len(model.basic_RVs):
+            raise InputError("The function already runs inside a model. Remove `with pm.Model()`.")
         return model
 
     def terms(
@@ -166,15 +186,39 @@ class UserModel:
         try:
             logs = self.log_densities(named, cases)[codes, -1 - np.arange(len(values))]
             found = logs.sum() + others.log_potentials(point)
+            is_alike = self._is_alike_alone(named, cases)
         except (ValueError, IndexError, TypeError, AssertionError) as error:
             raise InputError(f"The model cannot score other rows. {_ROW_BY_ROW}") from error
-        if not np.isclose(found, expected, rtol=1e-9):
+        if not (is_alike and np.isclose(found, expected, rtol=1e-9)):
             raise InputError(
                 f"The model ties rows together, or has data in a Potential. {_ROW_BY_ROW}"
             )
+        self._refuse_observed_labels()
         for missing in np.eye(len(incomplete), dtype=bool)[incomplete]:
             self.check_missing(named, missing)
         return {name: value.shape[1:] for name, value in named.items()}
+
+    def _is_alike_alone(self, draws: dict[str, Array], cases: Array) -> bool:
+        """Score the first and last examples apart from the `cases`, whose extremes may matter."""
+        ends = self.examples[[0, -1]]
+        together = self.log_densities(draws, np.vstack([ends, cases]))[:, :2]
+        alone = [self.log_densities(draws, np.tile(x, (len(cases), 1)))[:, :1] for x in ends]
+        return np.allclose(np.hstack(alone), together, rtol=1e-9)
+
+    def _refuse_observed_labels(self) -> None:
+        """Refuse observed values that depend on the class, whose densities would not compare."""
+        with interpreted():
+            labels = np.arange(len(self.classes))[:, None].repeat(len(self.examples), axis=1)
+            models = [self.build(self.examples, codes) for codes in labels]
+            by_variable = list(zip(*map(_observed, models), strict=False))
+        for variable, values in zip(models[0].observed_RVs, by_variable, strict=False):
+            seen = [x for x in values if x.size]
+            if not all(np.array_equal(x, seen[0]) for x in seen):
+                raise InputError(
+                    f"The values that {variable.name!r} observes depend on y. Observe only the "
+                    "features, and use y to pick their parameters: the library adds the labels' "
+                    "likelihood. For a regression of y on X, use Predictive.from_probabilities."
+                )
 
     def check_missing(self, draws: dict[str, Array], missing: Array) -> None:
         """Refuse to leave out the features in a mask, if other terms depend on them."""
@@ -183,8 +227,9 @@ class UserModel:
         first, second = (self.log_densities(draw, cases, fill=x) for x in (0, -1))
         if not np.allclose(first, second, rtol=1e-9):
             raise InputError(
-                f"Column(s) {listing(self.features[missing])} have missing values, but other "
-                "columns depend on them in the model. Fill them in, or drop those rows."
+                f"Column(s) {listing(self.features[missing])} cannot be left out, as missing "
+                "values and `reasons` require, since other columns depend on them in the model. "
+                "Fill in any missing values, or drop those rows."
             )
 
 

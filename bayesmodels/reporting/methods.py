@@ -98,6 +98,8 @@ def _model(fit: GaussianFit, rows: Data) -> Iterator[str]:
     ]
     if terms:
         yield f"The model had random intercepts for {_names(terms)} (Laird and Ware, 1982)."
+    if terms and columns.regressors:
+        yield "Where their levels clearly differed in slope, its error was cluster-robust."
     if fit.warping:
         yield "The transformations were taken as known."
     if censored := columns.pick(rows.sides.any(axis=0)):
@@ -172,7 +174,7 @@ def _classifier(fit: GaussianFit) -> Iterator[str]:
         steps = [f"divided the log densities by {found.temperature:.2f}"]
         changes = {
             "pooled the covariances by {:.0%}": found.pooling,
-            "shrank the correlations by {:.0%}": found.shrinkage,
+            "shrank the correlations by {:.0%}": found.shrinkage * (fit.used.sum() > 1),
             "lengthened the tails": found.tail,
         }
         steps += [text.format(x) for text, x in changes.items() if round(x, 2)]

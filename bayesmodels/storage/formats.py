@@ -337,7 +337,9 @@ FORMATS: dict[str, Format] = {
     "draws": _plain(ParameterDraws, "shape mean covariance nu"),
     "effects": _plain(Effects, "slope between covariances levels errors"),
     "estimate": _plain(Posterior, "weights densities effects categories"),
-    "classical": _plain(Classical, "coefficients components log_covariance loadings membership"),
+    "classical": _plain(
+        Classical, "coefficients components log_covariance loadings membership excess"
+    ),
     "normal-inverse-Wishart": _plain(NormalInverseWishart, "shape means kappa dof scale"),
     "wide normal-inverse-Wishart": _plain(
         WideConjugate, "shape means kappa dof diagonal factors loads"

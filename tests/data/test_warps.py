@@ -103,3 +103,10 @@ def test_a_tail_to_the_left_is_mended_too():
     X = 50 - np.random.default_rng(0).lognormal(0.5 * y, 0.8)[:, None]
     assert not bm.GaussianClassifier().fit(X, y).check(X, y).loc["skew", "ok"]
     assert bm.GaussianClassifier(warp="auto").fit(X, y).check(X, y).loc["skew", "ok"]
+
+
+def test_ties_at_the_top_make_no_cliff():
+    terms = np.repeat([12, 24, 36, 48, 54, 60], [10, 20, 40, 50, 20, 160])
+    clf = bm.GaussianClassifier(warp="auto").fit(terms[:, None], np.arange(300) % 2)
+    origin, _ = clf.warp_[0]
+    assert origin >= 66

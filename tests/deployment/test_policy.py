@@ -228,6 +228,16 @@ def test_limits_push_no_barred_case_back():
         assert all((decided == action).sum() <= most for action, most in limits.items())
 
 
+def test_a_case_is_barred_from_what_the_limits_would_have_left_it():
+    cases, labels = patients(500, 0)
+    free = bm.Policy(KNOWN, LOSS, limits={"refer": 0})
+    before, after = (
+        x.decide(cases) for x in (free, free.bounded(cases, labels, **BOUND | {"rate": 0.03}))
+    )
+    assert after["barred"].any()
+    assert after["barred"].equals(before["decision"] != after["decision"])
+
+
 def test_two_bounds_hold_together():
     cases, labels = patients(600, 0)
     policy = bm.Policy(KNOWN, LOSS).bounded(cases, labels, **BOUND | {"rate": 0.03})

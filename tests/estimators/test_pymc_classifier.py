@@ -87,8 +87,27 @@ def test_a_row_of_several_families_has_each_ones_mle():
     )
     assert np.diff(found["eta"]) == pytest.approx(ordered.params.iloc[0], rel=1e-4)
     assert np.isfinite(clf.predict_proba(MIXED.assign(hits=np.nan, score=None))).all()
-    with pytest.raises(bm.InputError, match="'trials' have missing values, but other columns"):
+    with pytest.raises(bm.InputError, match="'trials' cannot be left out"):
         clf.predict_proba(MIXED.assign(trials=np.nan))
+
+
+def test_a_table_may_be_all_text():
+    def signs(X, y):
+        pm.Bernoulli("x", pm.Beta("p", 1, 1, dims="label")[y], observed=X["sign"])
+
+    table = pd.DataFrame({"sign": np.where(X["a"] > 2, "yes", "no")})
+    found = mle(signs, table).summary().loc["p", "mle"]
+    np.testing.assert_allclose(found, (X["a"] > 2).groupby(y).mean(), rtol=1e-5)
+
+
+def test_only_what_the_likelihood_identifies_has_an_mle():
+    def non_centred(X, y):
+        offset = pm.HalfNormal("tau") * pm.Normal("z", dims="label")
+        rate = pm.Deterministic("rate", pm.math.exp(pm.Normal("centre") + offset), dims="label")
+        pm.Poisson("x", rate[y], observed=X["a"])
+
+    found = mle(non_centred).summary()["mle"].drop("weight").dropna()
+    np.testing.assert_allclose(found, X["a"].groupby(y).mean(), rtol=1e-5)
 
 
 def rate():
@@ -99,6 +118,11 @@ def with_a_potential(X, y):
     own = rate()
     pm.Poisson("x", own[y, 0], observed=X["a"])
     pm.Potential("rest", pm.logp(pm.Poisson.dist(own[y, 1]), X["b"]))
+
+
+def in_its_own_model(X, y):
+    with pm.Model():
+        counts(X, y)
 
 
 WRONG = {
@@ -115,6 +139,18 @@ WRONG = {
         lambda X, y: pm.Poisson("x", rate()[y] + np.roll(X, 1, axis=0), observed=X),
         "ties rows",
     ),
+    "least": (lambda X, y: pm.Poisson("x", rate()[y], observed=X - X.min()), "ties rows"),
+    "most": (lambda X, y: pm.Normal("x", rate()[y], observed=X / X.max()), "ties rows"),
+    "labels": (
+        lambda X, y: pm.Bernoulli("y", logit_p=pm.Normal("b") * X["a"], observed=y),
+        "depend on y",
+    ),
+    "scaled by class": (
+        lambda X, y: pm.Normal("x", rate()[y], observed=X / (1 + y[:, None])),
+        "depend on y",
+    ),
+    "level": (lambda X, y: pm.Poisson("x", rate()[y, 0], observed=X["a"] == "old"), "positions"),
+    "nested": (in_its_own_model, "Remove `with"),
     "potential": (with_a_potential, "Potential"),
     "discrete": (
         lambda X, y: pm.Poisson("x", rate()[y] + pm.Bernoulli("z", 0.5), observed=X),

@@ -222,3 +222,11 @@ def test_groups_reach_whatever_takes_them(routing):
     stack = bm.StackedClassifier().fit(X[train], y[train], groups=groups[train])
     by_subject = stack.predict_proba(X[test]).reshape(-1, 2, 2).mean(axis=1)
     np.testing.assert_allclose(found.predictions("stack")[1], by_subject)
+
+
+def test_a_limited_action_is_no_baseline():
+    rng, labels = np.random.default_rng(0), np.arange(100) % 2
+    rows, loss = rng.normal(labels)[:, None], bm.Loss.zero_one([0, 1]).with_reject(0.1)
+    models = {"default": bm.GaussianClassifier()}
+    table = bm.compare(rows, labels, loss, models=models, cv=2, limits={"reject": 0.1}).table
+    assert table["relative_loss"].item() == pytest.approx(table["loss"].item() / 0.5)
