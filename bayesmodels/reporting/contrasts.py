@@ -48,7 +48,7 @@ from bayesmodels.gaussian.covariance_shapes import SHAPES
 from bayesmodels.gaussian.mle_and_bias_correction import Classical
 from bayesmodels.gaussian.posterior import Posterior
 from bayesmodels.inference.gaussian_fit import GaussianFit
-from bayesmodels.numerics import DENSE, EPSILON, Array, seeded
+from bayesmodels.numerics import DENSE, EPSILON, Array
 from bayesmodels.reporting.distances import squared_distances
 from bayesmodels.reporting.summary import COLUMNS, posterior_columns, warn_of_intervals
 
@@ -235,14 +235,10 @@ def _draws(fit: GaussianFit) -> tuple[Posterior[ParameterDraws], bool]:
     densities = fit.densities
     if (unit := densities.unit_marginal(fit.n_draws)) is None:
         return replace(fit.posterior, categories=None).draw(fit.n_draws, fit.seed), True
-    # The features get the same draws in other orders, which leaves them independent.
-    standard, squares = unit.draw(fit.n_draws, fit.seed), densities.margins.scale
-    order = seeded(fit.seed, "margins").permuted(
-        np.tile(np.arange(fit.n_draws), (densities.n_features, 1)), axis=1
-    )
-    mean, variance = (
-        x[order, :, 0].transpose(1, 2, 0) for x in (standard.mean, standard.covariance)
-    )
+    # Each feature gets its own draws, since simultaneous intervals reach far into the tails.
+    size, squares = (fit.n_draws, densities.n_features), densities.margins.scale
+    standard = unit.draw(size[0] * size[1], fit.seed)
+    mean, variance = (x.reshape(*size, -1).mT for x in (standard.mean, standard.covariance))
     margins = ParameterDraws(
         SHAPES["diagonal"], densities.means + np.sqrt(squares) * mean, squares * variance
     )

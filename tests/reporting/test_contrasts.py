@@ -351,3 +351,12 @@ def test_a_category_dtypes_order_sets_the_reference_class_and_level(neurocog, tm
         (order[2], order[1]),
     ]
     assert "Female" in table.loc["slope"].index[0][-1]
+
+
+@pytest.mark.thorough
+def test_simultaneous_intervals_of_a_wide_table_reach_as_far_as_bonferronis():
+    """Reusing 500 draws for all 1,000 features would stop near 3.2 SDs, of the 4.0 needed."""
+    X, y = np.random.default_rng(0).normal(size=(100, 1000)), np.arange(100) % 2
+    table = fitted(X, y, draws=500, chains=1).contrasts(simultaneous=True).loc["difference"]
+    ratio = (table["hdi_high"] - table["hdi_low"]) / (table["ci_high"] - table["ci_low"])
+    assert ratio.mean() == pytest.approx(1, abs=0.1)
