@@ -1,5 +1,6 @@
 """Seconds and memory, beside scikit-learn where it does the same work. Imports are not timed."""
 
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -28,9 +29,9 @@ def table(rows: int, features: int = 10, classes: int = 3) -> tuple[np.ndarray, 
 
 
 def seconds(work: Work) -> float:
-    """Return the least time of as many runs as fit in two seconds."""
+    """Return the least time of two or more runs. The first does any importing and compiling."""
     times: list[float] = []
-    while sum(times) < 2:
+    while len(times) < 2 or sum(times) < 2:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -113,10 +114,7 @@ def tasks() -> Iterator[tuple[str, Work, Work | None]]:
 def speed() -> pd.DataFrame:
     rows = {}
     for name, ours, peer in tasks():
-        memory = megabytes(ours)  # which also does any importing and compiling
-        rows[name] = (
-            f"{seconds(ours):.2g}",
-            f"{seconds(peer):.2g}" if peer else "",
-            f"{memory:,.0f}",
-        )
+        times = [f"{seconds(work):.2g}" if work else "" for work in (ours, peer)]
+        rows[name] = *times, f"{megabytes(ours):,.0f}"
+        print(name, *rows[name], file=sys.stderr)
     return pd.DataFrame(rows, ["Seconds", "Seconds for QDA", "Megabytes"]).T.rename_axis("Task")

@@ -165,8 +165,8 @@ for shape, table in {"Gaussian": normal, "lognormal": np.exp(normal)}.items():
 print(pd.DataFrame(errors).T.rename_axis(["classes", "rows", "model"]).round(2))
 
 # %% [markdown]
-# With Gaussian classes, the posterior makes about as many errors as it expects. With lognormal ones
-# it makes far more, and more rows do not help, since they only make it surer of the wrong model.
+# With Gaussian classes, the errors that the posterior makes soon match those that it expects. With
+# lognormal ones it makes over three times as many, and more rows do not mend a wrong model.
 #
 # The default, `temperature="auto"`, predicts training rows that it has held out, and softens its
 # probabilities as far as those rows require. It then expects about the errors that it makes.

@@ -63,7 +63,7 @@ def test_the_map_of_the_code_names_what_is_there():
     assert len(named) > 10
     for name, path in named:
         source = (ROOT / ("" if path.startswith("tests") else "bayesmodels") / path).read_text()
-        assert re.search(rf"(def|class) {name}\b", source), (name, path)
+        assert re.search(rf"(def |class |\n){name}\b", source), (name, path)
 
 
 def test_no_module_hides_a_public_name():

@@ -185,12 +185,9 @@ def test_a_record_keeps_every_field_but_those_that_hold_rows_or_can_be_rebuilt()
         "draws": {"log_emphasis"},
         "Gaussian fit": {"likelihood", "prior"},
         "estimate": {"trace"},
-        "stack fit": {
-            "sample",
-            "gaussian",
-            "family_weights",
-            "held_predictions",
-        },  # under other keys
+        "user's fit": {"data"},
+        # These are kept under other keys.
+        "stack fit": {"sample", "gaussian", "family_weights", "held_predictions"},
     }
 
 
