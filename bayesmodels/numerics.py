@@ -27,7 +27,7 @@ LOG_2PI = float(np.log(2 * np.pi))
 Result = TypeVar("Result")
 
 _BLOCK_VALUES = 2**18
-_MOST_BLOCK_VALUES = 2**21
+_MOST_BLOCK_VALUES = 2**23
 _FEWEST_BLOCKS_FOR_THREADS = 4
 _RUNS_PER_THREAD = 4
 _threads_in_use = threading.Lock()

@@ -45,8 +45,9 @@ from bayesmodels.inference.held_out import leave_out_by_reweighting
 from bayesmodels.inference.solvers import NUTS_ADVICE, nuts
 from bayesmodels.numerics import LOG_NOTHING, Array, Variables, log_sum_exp, run_of, seeded
 
-CHUNK = 256  # cases. Fewer are padded to as many, so that one compile serves every call
-_VALUES_AT_ONCE = 2**20  # cases times draws. Each chunk runs the user's function anew
+_CHUNK = 512  # cases. Each chunk runs the user's function anew, and builds its graph
+_VALUES_AT_ONCE = 2**21  # cases times draws, where that allows a longer chunk
+_PADDED = 256  # cases. Fewer are padded to as many, so that one compile serves every call
 _EXAMPLES = np.linspace(0.1, 0.9, 5)  # quantiles of each column's distinct values
 _TRIAL_ROWS = 50
 _AGREEMENT = 0.01  # far above the optimiser's error, and far below the spread of its starts
@@ -102,8 +103,8 @@ class UserDensities(Distribution):
             not is_known,
             is_exact=is_known,
             quick_marginals=False,
-            fewest_cases=CHUNK,
-            fewest_drawn=CHUNK,
+            fewest_cases=_CHUNK,
+            fewest_drawn=_CHUNK,
         )
 
     @property
@@ -142,7 +143,7 @@ class UserDensities(Distribution):
         """Return log p(x | k, draw), (K, n, S), for cases of the `observed` features."""
         values = np.full((len(cases), len(self.observed)), np.nan)
         values[:, self.observed] = cases
-        size = max(CHUNK, _VALUES_AT_ONCE // self.n_draws)
+        size = max(_CHUNK, _VALUES_AT_ONCE // self.n_draws)
         chunks = np.split(values, range(size, len(values), size))
         return np.concatenate([_scored(self, chunk.tobytes()) for chunk in chunks], axis=1)
 
@@ -158,10 +159,10 @@ class UserDensities(Distribution):
         return logs
 
 
-@lru_cache(4)  # a decision asks for each block of cases several times
+@lru_cache(2)  # a decision asks for each block of cases several times
 def _scored(densities: UserDensities, chunk: bytes) -> Array:
     cases = np.frombuffer(chunk).reshape(-1, len(densities.observed))
-    padding = np.resize(densities.examples, (max(CHUNK - len(cases), 0), cases.shape[1]))
+    padding = np.resize(densities.examples, (max(_PADDED - len(cases), 0), cases.shape[1]))
     logs = densities.model.log_densities(
         densities.draws, np.vstack([cases, padding]), compiled=densities.n_draws > 1
     )

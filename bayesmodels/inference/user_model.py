@@ -14,6 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pytensor.graph import ancestors, clone_replace
 
 from bayesmodels._compat import dims_of, free_name
 from bayesmodels.data.labels import column_positions
@@ -165,7 +166,7 @@ class UserModel:
                 # If each class has an observed variable of its own, all but one are empty.
                 total = sum(x for x, seen in zip(terms, _observed(model), strict=True) if seen.size)
                 build = _compiled if compiled else _interpreted
-                score = kept(total, model.value_vars, build, build)
+                score = kept(_picked_once(total), model.value_vars, build, build)
                 found[k] = score(*(draws[x.name] for x in model.value_vars))[0]
         return np.where(np.isnan(found), -np.inf, found).mT
 
@@ -241,6 +242,27 @@ def _observed(model: pm.Model) -> list[Array]:
 def _without(term: Tensor, missing: Array) -> Tensor:
     """Leave out the terms whose values are all missing. One of a multivariate stays."""
     return pt.switch(missing.all(axis=tuple(range(term.ndim, missing.ndim))), 0, term)
+
+
+def _picked_once(logp: Tensor) -> Tensor:
+    """Pick a class's parameters once and broadcast them, where `rate[y]` picks them for each row.
+
+    What is computed from them alone, such as a log, is then not computed again for each case.
+    """
+    picks = {}
+    for picked in ancestors([logp]):
+        op = picked.owner and picked.owner.op
+        if type(op).__name__.startswith("AdvancedSubtensor"):  # PyTensor 2 has two such classes
+            source, *indices = picked.owner.inputs
+            picks[picked] = pt.second(picked, op(source, *map(_first_if_alike, indices)))
+    return clone_replace(logp, picks, rebuild_strict=False)
+
+
+def _first_if_alike(index: Tensor) -> Tensor:
+    is_codes = isinstance(index, pt.TensorConstant) and index.ndim == 1 and index.dtype == "int64"
+    if is_codes and len(np.unique(index.data)) == 1:
+        return pytensor.shared(index.data[:1], shape=(1,))  # as data, so that classes share code
+    return index
 
 
 def _interpreted(logp: Tensor, values: list[Tensor]) -> Callable[..., list[Array]]:
