@@ -108,14 +108,20 @@ def FlatMeans(name: str, *, near: NormalInverseWishart, **dims: Any) -> Tensor:
     return pm.CustomDist(name, logp=lambda mu: 0 * mu, class_name="Flat", **options)
 
 
-def Scales(name: str, dof: float, **dims: Any) -> Tensor:
-    """Make Student-t scales, whose signs hardly matter. NUTS starts them at 1, and not at 0."""
+def Scales(name: str, dof: float, *, of: Tensor, **dims: Any) -> Tensor:
+    """Make Student-t scales, whose signs hardly matter, and which do not depend on `of`.
 
-    def student_t(size: Tensor) -> Tensor:
-        return pm.StudentT.dist(dof, size=size)
+    The data fix only their products with `of`, so NUTS moves those, and is spared a curved ridge.
+    """
 
-    options = {"support_point": lambda rv, size: pt.ones(size), **dims}
-    return pm.CustomDist(name, dist=student_t, class_name="StudentT", **options)
+    def random(of: Array, rng: Any = None, size: Any = None) -> Array:
+        return rng.standard_t(dof, size)
+
+    def logp(scale: Tensor, of: Tensor) -> Tensor:
+        return pm.logp(pm.StudentT.dist(dof), scale)
+
+    options = _sampled_from(np.ones(dims["shape"]), _Product()) | dims
+    return pm.CustomDist(name, of, logp=logp, random=random, class_name="StudentT", **options)
 
 
 def sized(dims: tuple[str, ...]) -> dict[str, Any]:
@@ -223,6 +229,22 @@ class Softplus(Transform):
 
     def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
         return -pt.softplus(-u)
+
+
+class _Product(Transform):
+    """u = x c, where c is the last parameter of x's distribution."""
+
+    name = "product"
+    ndim_supp = 0
+
+    def forward(self, x: Tensor, *inputs: Tensor) -> Tensor:
+        return x * inputs[-1]
+
+    def backward(self, u: Tensor, *inputs: Tensor) -> Tensor:
+        return u / inputs[-1]
+
+    def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.zeros_like(u) - pt.log(inputs[-1])
 
 
 class _Covariances(Transform):

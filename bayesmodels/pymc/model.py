@@ -126,7 +126,7 @@ def conjugate_prior(specification: Specification) -> tuple[Tensor, Tensor]:
     dof, scale = prior.wishart_dof, prior.scale if prior.scale.any() else None
     if specification.prior.learns_scales:
         dof, scale = default_prior(
-            HierarchyConstants(whitening), algebra, lambda *dims: {"dims": dims}
+            HierarchyConstants(whitening), algebra, lambda *dims: sized(dims)
         )
         scale *= algebra.outer(whitening.pooled_sd)
     name, dims = specification.scale_variable
@@ -219,8 +219,10 @@ def random_terms(specification: Specification, rows: Data | None) -> None:
         algebra = algebra_for(prior.shape, prior.n_features)
         model.add_coords({f"{name}_covariance": range(len(prior.dof)), name: range(len(owner))})
         dims = (f"{name}_covariance", "feature", "feature_bis")[: prior.scale.ndim]
-        scale = Scales(f"{name}_scale", SCALE_DOF, **sized(dims[:2]))
         unscaled = covariances(f"{name}_unscaled", prior.wishart_dof, prior.scale, prior, dims)
+        typical = prior.matrices.diagonal(prior.scale)
+        spread = pt.sqrt(algebra.diagonal(unscaled) / typical)
+        scale = Scales(f"{name}_scale", SCALE_DOF, of=spread, **sized(dims[:2]))
         pm.Deterministic(f"{name}_cov", unscaled * algebra.outer(scale), dims=dims)
         if owner.size:
             label = "effect" if name == SUBJECT else f"{name}_effect"

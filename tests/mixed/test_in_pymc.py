@@ -21,9 +21,9 @@ def barely_fitted(case, **options):
         return case.fit(draws=4, prior=STATED, temperature=1, **options)
 
 
-def with_sites(case):
-    site = np.arange(len(case.y)) % 5
-    shifted = case.X["b"] + np.array([-1, 0.5, 0, 1.5, -0.3])[site]
+def with_sites(case, shifts=(-1, 0.5, 0, 1.5, -0.3)):
+    site = np.arange(len(case.y)) % len(shifts)
+    shifted = case.X["b"] + np.array(shifts)[site]
     return case._replace(
         X=case.X.assign(b=shifted, lab=site), roles=case.roles | {"random_effects": ["lab"]}
     )
@@ -63,15 +63,29 @@ def test_the_draws_of_gibbs_are_points_of_the_pymc_model():
         np.testing.assert_allclose(model[name].eval(point, on_unused_input="ignore"), draw[name])
 
 
+@pytest.mark.usefixtures("uncompiled")
+def test_the_scales_are_student_t_whatever_nuts_moves():
+    with pytest.warns(bm.SamplingWarning):
+        clf = study(12, subjects=True).fit(draws=4, temperature=1, shared_covariance=True)
+    model = clf.model_
+    scale = model["subject_scale"]
+    moved = model.rvs_to_values[scale]
+    point = model.initial_point() | {moved.name: np.array([[0.7, -2.0]])}
+    outputs = [*model.replace_rvs_by_values([scale]), model.logp([scale]), model.logp()]
+    value, found, total = model.compile_fn(outputs, inputs=model.value_vars)(point)
+    # The value is linear in what is moved, so their ratio is the Jacobian.
+    expected = stats.t(3).logpdf(value) + np.log(value / point[moved.name])
+    assert found == pytest.approx(expected.sum())
+    assert np.isfinite(total)
+
+
 @pytest.mark.compiles("mixed")
 def test_nuts_agrees_with_gibbs():
-    case = with_sites(study(40, **EVERYTHING))
-    tables = [
-        case.fit(prior=STATED, temperature=1, **x).summary()
-        for x in ({"engine": "pymc"}, {"draws": 3000})
-    ]
-    # The variance of five sites has no fourth moment, and its icc stands for it.
-    assert_agree(*(table.query("parameter != 'effect_variance'") for table in tables))
+    # A few sites that differ widely make a funnel, in which NUTS may diverge, and says so.
+    case = with_sites(study(40, **EVERYTHING), np.linspace(-0.6, 0.6, 14))
+    by_nuts = case.fit(prior=STATED, temperature=1, engine="pymc")
+    by_gibbs = case.fit(prior=STATED, temperature=1, draws=3000)
+    assert_agree(by_nuts.summary(), by_gibbs.summary())
 
 
 @pytest.mark.slow
