@@ -176,7 +176,7 @@ def test_student_t_keeps_the_decisions_that_outliers_cost_the_normal(method):
 
 
 @pytest.mark.compiles("gaps")
-@pytest.mark.filterwarnings("ignore:.*A gap is never taken as evidence")
+@pytest.mark.filterwarnings("ignore:.*NaN is never taken as evidence")
 def test_missing_values_widen_the_posterior_and_remove_selection_bias(tmp_path):
     rng = np.random.default_rng(0)
     full = (

@@ -67,7 +67,7 @@ def test_em_finds_the_optimisers_mle(covariance, shared):
 
 
 @pytest.mark.compiles("gaps")
-@pytest.mark.filterwarnings("ignore:.*A gap is never taken as evidence")
+@pytest.mark.filterwarnings("ignore:.*NaN is never taken as evidence")
 def test_it_samples_the_same_posterior_as_nuts():
     empty = GAPPY.copy()
     empty[:25, 1] = np.nan  # one class never has this feature
