@@ -1,12 +1,18 @@
 from collections import Counter
 
-import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 from probes import uncompiled  # noqa: F401
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
 
 collect_ignore_glob = ["releases/*/manual"]  # programs, which a test runs
+
+
+@pytest.fixture(autouse=True)
+def _no_figure_is_left_open():
+    yield
+    plt.close("all")
 
 
 @pytest.hookimpl(tryfirst=True)

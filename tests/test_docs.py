@@ -10,7 +10,6 @@ import re
 from contextlib import nullcontext
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 import bayesmodels as bm
@@ -49,7 +48,6 @@ def test_a_page(page, capsys, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), namespace)
         printed = words(capsys.readouterr().out)
         assert printed == pytest.approx(words(shown), abs=float(error or 0))
-    plt.close("all")
 
 
 def test_the_gallery_has_every_plot():

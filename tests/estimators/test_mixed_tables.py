@@ -3,7 +3,6 @@
 from functools import cache
 
 import dask.dataframe as dd
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -117,7 +116,6 @@ def test_every_method_works_and_survives_saving(name, tmp_path):
     assert (str(loaded), loaded.warp_, loaded.levels_) == (str(clf), clf.warp_, clf.levels_)
     assert clf.check(table, y).loc["calibration", "where"] == "10-fold cross-validation"
     assert len(bm.plots.class_checks(clf, table, y)) == table.shape[1]
-    plt.close("all")
 
 
 @every_table
@@ -227,7 +225,6 @@ def test_pictures_of_a_warped_model_are_in_the_users_units():
     assert label == "variance of log(lab) in class 0"
     with pytest.raises(bm.InputError, match="numeric feature.*'age', 'lab'"):
         bm.plots.bayes_theorem(clf, feature="colour")
-    plt.close("all")
 
 
 def test_check_finds_categories_that_repeat_each_other():

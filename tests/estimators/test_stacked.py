@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import dask.dataframe as dd
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -223,7 +222,6 @@ def test_it_is_a_full_citizen(clf, tmp_path):
     np.testing.assert_allclose(lazy["expected_loss"], clf.decide(CASES, TRIAGE)["expected_loss"])
     bm.plots.decision_regions(clf, X, y, TRIAGE)
     bm.plots.class_checks(clf, X, y)
-    plt.close("all")
 
 
 def test_long_work_shows_its_progress(capsys):

@@ -2,7 +2,6 @@
 
 import gc
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +14,7 @@ from bayesmodels import plots
 
 @pytest.fixture
 def explorer():
-    yield plots.explore(show=False)
-    plt.close("all")
+    return plots.explore(show=False)
 
 
 def click(ax, point, button=MouseButton.LEFT, *, transform=None):
@@ -140,7 +138,6 @@ def test_it_starts_from_a_users_table_and_outlives_its_name():
     click(panel, problem.limits.mean(axis=1))
     assert (len(problem.y), problem.y[-1]) == (30, "_yes")
     panel.figure.canvas.draw()
-    plt.close("all")
 
 
 @pytest.mark.thorough
@@ -153,4 +150,3 @@ def test_what_it_cannot_show_is_explained():
         plots.explore(positive="well", show=False)
     with pytest.warns(bm.BayesModelsWarning, match="ipympl"):
         plots.explore()
-    plt.close("all")

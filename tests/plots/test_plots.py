@@ -78,12 +78,6 @@ PICTURES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"explore"}))
 @pytest.mark.thorough(but=1)
 def test_a_picture_draws_on_the_axes_given_or_on_new_ones(name):

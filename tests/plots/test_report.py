@@ -1,6 +1,5 @@
 """The pictures of a report show the numbers of its tables."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,12 +10,6 @@ import bayesmodels as bm
 from bayesmodels import plots
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.CalibrationWarning")
-
-
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    plt.close("all")
 
 
 def fitted(counts=(15, 20, 25), size=3, **options):

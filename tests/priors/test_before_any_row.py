@@ -1,6 +1,5 @@
 """A prior that owes nothing to the data speaks for a class that has no row."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,4 +57,3 @@ def test_any_other_model_waits_for_rows(arguments):
 def test_the_first_frame_of_a_series_has_no_rows_to_draw():
     ax = bm.plots.decision_regions(after(0), X[:0], y[:0], xlim=(-3, 3), ylim=(-2, 2))
     assert (ax.get_xlim(), len(ax.images), len(ax.collections)) == ((-3, 3), 1, 0)
-    plt.close("all")

@@ -6,7 +6,6 @@ The programs in each release's `manual` folder have the changelog's upgrade step
 import json
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import programs
 import pytest
@@ -72,7 +71,6 @@ def test_a_program_from_the_manual_still_runs(file, tmp_path, monkeypatch, capsy
         title, _, code = cell.partition("\n")
         if "ArviZ 1" not in title or not arviz().__version__.startswith("0."):
             exec(compile(code, file.name, "exec"), namespace)
-    plt.close("all")
     assert capsys.readouterr().out
 
 

@@ -96,7 +96,6 @@ def test_arviz_compares_and_plots_the_groups():
     ):
         plot(full, var_names=["x"], group=group)
     assert plt.get_fignums()
-    plt.close("all")
 
 
 @pytest.mark.thorough

@@ -1,6 +1,5 @@
 """The value of more rows, against quadrature, enumeration and its own ceiling."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,7 +128,6 @@ def test_the_plot_marks_the_rows_of_greatest_net_saving():
             ax.lines[0].get_xydata(), [[0, 0], [10, 10], [100, 30], [1000, 35]]
         )
         assert ax.get_legend().get_texts()[-1].get_text() == said
-    plt.close("all")
 
 
 def test_it_is_refused_with_more_features_than_rows():
