@@ -72,6 +72,8 @@ class Algebra:
 
     def log_det(self, matrix: Tensor) -> Tensor:
         """Return the log determinant of a standardised matrix."""
+        if matrix.type.shape[:-2] == (1,):  # PyTensor 2.28 cannot compile a batch of one
+            return self.log_det(pt.concatenate([matrix, matrix]))[:1]
         # Without the maximum, PyTensor 2 tries a rewrite that fails noisily on a batch.
         return pt.log(pt.maximum(pt.linalg.det(matrix), 0))
 
