@@ -236,6 +236,7 @@ density = bm.GaussianDensity(engine="pymc", covariance="diagonal", random_state=
 X = np.random.default_rng(0).normal(size=(30, int(sys.argv[2])))
 if "interrupted" in sys.argv:
     density.fit(X)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         bm.GaussianDensity(**density.get_params() | {"sampler_kwargs": {"tune": 10**7}}).fit(X)
